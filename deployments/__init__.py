@@ -1,0 +1,1 @@
+"""Work pools, schedules and triggers, and the files that an operator copies."""

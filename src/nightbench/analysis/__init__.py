@@ -1,0 +1,1 @@
+"""Detection, statistics, speedups and the gate: pure functions over arrays and frames."""

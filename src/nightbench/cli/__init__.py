@@ -1,0 +1,52 @@
+"""The command line. Each module here that has a Typer named `commands` adds them.
+
+Such a module imports the rest of nightbench inside its commands, so that each pays only for what it uses.
+"""
+
+import os
+import pkgutil
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightbench.errors import NightbenchError
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("nightbench"))
+        raise typer.Exit
+
+
+def _options(
+    config: Annotated[Path | None, typer.Option(help="A configuration other than the nearest nightbench.toml.")] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Nightly benchmarks and release gates for PyTorch projects."""
+    if config:
+        os.environ["NIGHTBENCH_CONFIG"] = str(config.absolute())
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    for module in pkgutil.iter_modules(__path__):
+        if commands := getattr(import_module(f"{__name__}.{module.name}"), "commands", None):
+            app.add_typer(commands)
+    return app
+
+
+def main() -> None:
+    try:
+        build_app()(prog_name="nightbench")
+    except NightbenchError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except Exception:
+        # Python's own exit code, 1, would read as "a regression was found".
+        sys.excepthook(*sys.exc_info())
+        sys.exit(NightbenchError.exit_code)

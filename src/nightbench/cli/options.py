@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from nightbench.records import Profile
+from nightbench.report.tables import Format
+
+MEASURE, JUDGE, DATA, FLEET, SET_UP = "Measure", "Judge", "Data", "Fleet", "Set up"  # the panels of --help
+
+FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the data.")]
+PatternOption = Annotated[
+    str | None, typer.Option("-k", metavar="PATTERN", help="Only cases that match every word, as in 'bert mode=eval'.")
+]
+ProfileOption = Annotated[Profile, typer.Option(case_sensitive=False, help="A few cases, or the whole sweep.")]
+SuitesOption = Annotated[list[str] | None, typer.Option("--suite", help="Only this suite. Can be repeated.")]
+PythonOption = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Measure in this interpreter, and build no environment.")
+]
+LabelOption = Annotated[str | None, typer.Option(help="A name for the run, such as a release's version.")]

@@ -1,0 +1,1 @@
+"""nightbench.toml: one module for each section, and `loading` to read it."""

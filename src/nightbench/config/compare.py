@@ -1,0 +1,7 @@
+"""[compare]."""
+
+from nightbench.config.base import Section
+
+
+class CompareConfig(Section):
+    pass

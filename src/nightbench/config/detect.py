@@ -1,0 +1,7 @@
+"""[detect]."""
+
+from nightbench.config.base import Section
+
+
+class DetectConfig(Section):
+    pass

@@ -1,0 +1,7 @@
+"""[fleet]."""
+
+from nightbench.config.base import Section
+
+
+class FleetConfig(Section):
+    pass

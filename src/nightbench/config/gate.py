@@ -1,0 +1,7 @@
+"""[gate]."""
+
+from nightbench.config.base import Section
+
+
+class GateConfig(Section):
+    pass

@@ -1,0 +1,7 @@
+"""[report]."""
+
+from nightbench.config.base import Section
+
+
+class ReportConfig(Section):
+    pass

@@ -1,0 +1,7 @@
+"""[slack]."""
+
+from nightbench.config.base import Section
+
+
+class SlackConfig(Section):
+    pass

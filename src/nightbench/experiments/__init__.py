@@ -1,0 +1,1 @@
+"""Compare, confirm and bisect: they measure through runner and decide through analysis."""

@@ -1,0 +1,1 @@
+"""All that runs inside a measured environment. It needs the standard library only."""

@@ -1,0 +1,1 @@
+"""Terminal, Markdown, dashboard and Slack. They render, and decide nothing."""

@@ -1,0 +1,1 @@
+"""Environments, process supervision and device locks."""

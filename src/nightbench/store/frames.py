@@ -1,0 +1,43 @@
+"""Read-only queries, for `nightbench sql` and for Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from nightbench.config.discovery import default_store
+from nightbench.errors import InputError
+from nightbench.store import Store
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Location = str | os.PathLike[str] | None
+
+
+def query(sql: str, parameters: Sequence[object] = (), *, store: Location = None) -> pd.DataFrame:
+    """Run one read-only query over the store's views. Each `?` in it takes one of the parameters."""
+    with selecting(Store(store or default_store()), sql, parameters) as cursor:
+        return cursor.df()
+
+
+def results(store: Location = None) -> pd.DataFrame:
+    """The view `results`, oldest first: one row for each tracked case and metric."""
+    return query("FROM results ORDER BY timestamp, suite, benchmark, params, metric", store=store)
+
+
+@contextmanager
+def selecting(store: Store, sql: str, parameters: Sequence[object] = ()) -> Iterator[duckdb.DuckDBPyConnection]:
+    """The executed query, ready to fetch from."""
+    try:
+        with store.connect(samples="samples" in sql.lower()) as connection:
+            kinds = [statement.type for statement in connection.extract_statements(sql)]
+            if kinds != [duckdb.StatementType.SELECT]:
+                raise InputError("The store is read-only: give one query, such as SELECT * FROM results.")
+            yield connection.execute(sql, parameters)
+    except duckdb.Error as error:
+        raise InputError(str(error)) from None

@@ -1,0 +1,1 @@
+"""Built-in suites, written on the same public API as a user's."""

@@ -1,0 +1,32 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from nightbench.paths import cache_folder
+from nightbench.store import Store
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+os.environ |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+# The built-in environments take minutes to download, so tests share them with the user's own runs.
+USER_CACHE = cache_folder()
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test has its own folder, cache and device locks, and sees none of the user's services."""
+    for name in list(os.environ):
+        if name.startswith(("NIGHTBENCH_", "SLACK_", "PREFECT_API_", "AWS_")):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NIGHTBENCH_CACHE", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("NIGHTBENCH_LOCKS", str(tmp_path_factory.mktemp("locks")))
+    monkeypatch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect")))
+
+
+@pytest.fixture
+def store(tmp_path):
+    """The store that commands in the test's folder use by default."""
+    return Store(tmp_path / ".nightbench")
