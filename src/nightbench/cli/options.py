@@ -19,3 +19,7 @@ PythonOption = Annotated[
     str | None, typer.Option(metavar="PATH", help="Measure in this interpreter, and build no environment.")
 ]
 LabelOption = Annotated[str | None, typer.Option(help="A name for the run, such as a release's version.")]
+RefOption = Annotated[str | None, typer.Option(help="The project's branch, tag or commit, if not the configured one.")]
+ResumeOption = Annotated[
+    str | None, typer.Option(metavar="RUN", help="Measure only what that run lacks. 'last' is the newest.")
+]

@@ -4,7 +4,7 @@ import re
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import PositiveInt, ValidationError
 from pydantic_core import ErrorDetails
@@ -46,6 +46,12 @@ class Config(Section):
             if name not in self.suites:
                 raise InputError(f"There is no suite or file '{name}'. {suggest(name, [*self.suites, *built_in()])}")
         return {name: self.suites[name] for name in names or self.suites if names or self.suites[name].enabled}
+
+    def overriding(self, **settings: object) -> Self:
+        """With these keys of every suite replaced, where they are not None."""
+        given = {key: value for key, value in settings.items() if value is not None}
+        suites = {name: suite.model_copy(update=given) for name, suite in self.suites.items()}
+        return self.model_copy(update={"suites": suites})
 
 
 def built_in() -> list[str]:

@@ -30,6 +30,8 @@ class SuiteConfig(Section):
     precision: Fraction = 0.01
     budget: Seconds = 3
     samples: PositiveInt | None = None
+    traces: str | None = None  # a folder for torch.profiler's traces
+    side_by_side: str | None = None  # a parameter whose values the summary shows as columns
 
     owner: str | None = None
     channel: str | None = None

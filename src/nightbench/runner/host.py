@@ -1,0 +1,195 @@
+"""A suite, imported in one environment on one device: it lists the cases, and starts a process for each."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from nightbench.config.loading import Config
+from nightbench.config.suites import SuiteConfig
+from nightbench.harness import boot
+from nightbench.harness.channel import Message
+from nightbench.harness.devices import usable_cores
+from nightbench.paths import digest
+from nightbench.records import Case, DeviceKind, Params, Profile
+from nightbench.runner import machine, variables
+from nightbench.runner.environments import Environment
+from nightbench.runner.machine import Slot
+from nightbench.runner.processes import Failure, Process
+from nightbench.runner.shelf import Shelf
+
+_IMPORT_SECONDS = 600
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Listed:
+    nightly: bool
+    code_hash: str
+    arguments: Params  # the case's parameters, without those that are settings of the suite
+
+
+@dataclass(frozen=True)
+class Listing:
+    device: DeviceKind
+    hardware: str
+    driver: str
+    cases: dict[Case, Listed]
+
+    def select(self, profile: Profile | None, pattern: str | None) -> list[Case]:
+        """The profile's cases that match. A case that is named in full needs no profile."""
+        named = [case for case in self.cases if case.name == pattern]
+        wanted = (case for case, listed in self.cases.items() if listed.nightly or profile == "full")
+        return named or [case for case in wanted if case.matches(pattern)]
+
+
+def slots_for(suite: SuiteConfig) -> list[Slot]:
+    """The devices that the suite can use here. One that it requires is never replaced by the CPU."""
+    found = machine.slots(suite.device) if suite.device else machine.best_slots()
+    if not found:
+        raise Failure("failed", f"The suite needs the device '{suite.device}', and this machine has none.")
+    return found
+
+
+def measuring_variables(suite: SuiteConfig, environment: Environment, slots: Sequence[Slot]) -> dict[str, str]:
+    """All that a suite's processes find in their environment."""
+    threads = suite.threads or sum(len(slot.cores) for slot in slots) or len(usable_cores())
+    fixed = dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {
+        "PYTHONHASHSEED": "0",
+        "PYTHONUNBUFFERED": "1",
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asking whether there is a GPU then leaves the process forkable
+    }
+    inherited = variables.for_measuring(suite.pass_env)
+    return environment.variables(fixed | inherited | machine.device_variables(slots) | suite.env)
+
+
+def secrets_of(suite: SuiteConfig) -> list[str]:
+    """What the suite was handed on purpose, and must not leave in a stored log."""
+    return [os.environ[name] for name in suite.pass_env if name in os.environ]
+
+
+class Host:
+    """Hold the slot while you use a host, since importing takes the cores too."""
+
+    def __init__(self, config: Config, name: str, environment: Environment, slot: Slot) -> None:
+        self.name = name
+        self.suite = config.suites[name]
+        self.environment = environment
+        self.slot = slot
+        self.folder = config.folder
+        self._parent: Process | None = None
+        self._listing: Listing | None = None
+        self._stack = ExitStack()
+        self._caches = Shelf("compiled", 2 * config.keep_environments)
+        # The compiler's probes of the machine last as long as the packages, and compiled code as the commit.
+        self._probes, self._compiled = (
+            self._stack.enter_context(self._caches.using(key, lambda _: None))
+            for key in (environment.lock.packages_id, environment.lock.id)
+        )
+
+    @property
+    def listing(self) -> Listing:
+        self._listing = self._listing or self._list()
+        return self._listing
+
+    @contextmanager
+    def start(self, case: Case | None, locks: Sequence[int] = ()) -> Iterator[Process]:
+        """A process for the case, ready for its first message. It has the suite's timeout from here on."""
+        timeout = self.suite.timeout if case else _IMPORT_SECONDS
+        parent = self._living_parent()
+        wanted: Message = {"benchmark": None, "params": {}, "device": "cpu"}
+        if case:
+            arguments = self.listing.cases[case].arguments
+            wanted = {"benchmark": case.benchmark, "params": arguments, "device": self.listing.device}
+        with Process(timeout, secrets_of(self.suite)) as process:
+            try:
+                parent.time_left = _IMPORT_SECONDS
+                if forked := self.suite.fork and parent.ask("preload", **wanted)["forkable"]:
+                    parent.ask("fork", [*process.far_ends, *locks])
+                    process.let_go()
+            except Failure as failure:
+                if failure.status != "skipped":
+                    self.restart()
+                raise
+            if not forked:
+                self._boot(process, locks)
+                process.ask("preload", **wanted)
+                process.ask("become")
+                process.time_left = timeout
+            yield process
+
+    @contextmanager
+    def compile_cache(self, case: Case, *, warm: bool) -> Iterator[tuple[Path, bool]]:
+        """A folder for the case's compiled code, and whether it is already filled."""
+        self._living_parent()
+        # An interpreter that we did not build can change without its lock showing it, so its caches do not last.
+        lock = self.environment.lock
+        key = digest(self.listing.hardware, case.key, self.listing.cases[case].code_hash)
+        folder = (self._compiled if warm and not lock.interpreter else self._scratch) / f"case-{key}"
+        filled = folder / ".filled"
+        if not (warm and filled.exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(exist_ok=True)
+        try:
+            yield folder, filled.exists()
+            filled.touch()
+        finally:
+            if not warm:
+                shutil.rmtree(folder, ignore_errors=True)
+
+    def restart(self) -> None:
+        """End the parent. The next case starts another."""
+        if self._parent:
+            self._parent.stop()
+        self._parent = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.restart()
+        self._stack.close()
+        self._caches.prune()
+
+    def _living_parent(self) -> Process:
+        if self._parent and self._parent.has_ended():
+            self.restart()
+        if not self._parent:
+            self._scratch = Path(tempfile.mkdtemp(prefix="nightbench-"))
+            self._parent = Process(_IMPORT_SECONDS, secrets_of(self.suite))
+            try:
+                self._boot(self._parent, scratch=self._scratch)
+            except Failure:
+                self.restart()
+                raise
+        return self._parent
+
+    def _boot(self, process: Process, locks: Sequence[int] = (), scratch: Path | None = None) -> None:
+        settings = {"TORCHINDUCTOR_CACHE_DIR": str(self._probes)}
+        settings |= measuring_variables(self.suite, self.environment, [self.slot])
+        command: list[str | Path] = [self.environment.python, boot.__file__]
+        process.spawn(command, settings, self.folder, locks=locks, scratch=scratch, talks=True)
+        process.time_left = _IMPORT_SECONDS
+        suite = self.suite
+        process.ask("load", source=suite.source, folder=self.folder, options=suite.options, cores=self.slot.cores)
+
+    def _list(self) -> Listing:
+        suite = self.suite
+        devices = [self.slot.kind] if suite.device else list(dict.fromkeys([self.slot.kind, "cpu"]))
+        with self.start(None) as process:
+            reply = process.ask("describe", devices=devices, overrides=suite.params)
+        settings = {"threads": suite.threads} if suite.threads else {}
+        cases = {
+            Case(self.name, entry["benchmark"], settings | entry["params"]): Listed(
+                entry["nightly"],
+                digest(entry["code_hash"], sorted(suite.env.items())) if suite.env else entry["code_hash"],
+                entry["params"],
+            )
+            for entry in reply["cases"]
+        }
+        driver = f"{self.slot.driver}, {reply['driver']}" if self.slot.driver else reply["driver"]
+        return Listing(reply["device"], reply["hardware"], driver, cases)

@@ -1,0 +1,144 @@
+"""Measures a suite's missing cases on this machine, and stores each as it ends."""
+
+from collections import deque
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from nightbench.config.loading import Config
+from nightbench.records import SETUP, Case
+from nightbench.runner import machine
+from nightbench.runner.cases import measure_case
+from nightbench.runner.coverage import plan_note, planned_cases
+from nightbench.runner.environments import Environments
+from nightbench.runner.host import Host, slots_for
+from nightbench.runner.lockfile import Lock
+from nightbench.runner.processes import Failure
+from nightbench.runner.progress import Progress
+from nightbench.runner.runs import Job, Request, lock_for, record_setup_failure, setup_result
+from nightbench.store import RunRecords, Store
+from nightbench.store.recent import durations
+
+_MOST_ATTEMPTS = 3  # at a case that keeps being disturbed
+
+
+@contextmanager
+def open_host(config: Config, suite: str, lock: Lock) -> Iterator[Host]:
+    """The suite in the lock's environment, on the first device that suits it, with its cases listed."""
+    slot = slots_for(config.suites[suite])[0]
+    with Environments(config).built(lock) as environment, Host(config, suite, environment, slot) as host:
+        with machine.hold(slot):
+            device = host.listing.device
+        if device != slot.kind:
+            host.slot = machine.CPU  # the environment cannot use the accelerator, and the suite did not require it
+            host.restart()
+        yield host
+
+
+def set_up(config: Config, store: Store, run_id: str, environment: str, progress: Progress) -> bool:
+    """Resolve and build one of the run's environments. A failure is recorded for each suite that needs it."""
+    records = store.read_run(run_id)
+    progress.say(f"Setting up the environment '{environment}'")
+    try:
+        with Environments(config).built(lock_for(config, store, records, environment)):
+            return True
+    except Failure as failure:
+        jobs = [job for job in Request.of(records).jobs if config.suites[job.suite].environment == environment]
+        for result in record_setup_failure(store, records, jobs, failure):
+            progress.finished(result)
+        return False
+
+
+def measure_suite(
+    config: Config, store: Store, run_id: str, job: Job, progress: Progress, only: Collection[Case] | None = None
+) -> None:
+    """Measure the job's planned cases that have no outcome yet, or `only` those of them.
+
+    Its first caller stores the plan, so an empty `only` just plans. What goes wrong with the suite or a case is
+    recorded. Trouble with the store or the locks is raised.
+    """
+    records = store.read_run(run_id)
+    suite = config.suites[job.suite]
+    if planned_cases(records, job) is not None and not _remaining(records, job, only):
+        return
+    progress.say(f"Loading the suite '{job.suite}'")
+    try:
+        lock = lock_for(config, store, records, suite.environment)
+        if suite.command:
+            from nightbench.runner.command import run_command
+
+            with Environments(config).built(lock) as environment:
+                run_command(config, store, records, job, environment, progress)
+        else:
+            with open_host(config, job.suite, lock) as host:
+                if planned_cases(records, job) is None:
+                    cases = host.listing.select(records.run.profile, Request.of(records).pattern)
+                    records.notes.append(plan_note(job, cases))
+                    store.add(records.run, records.notes[-1])
+                _Sweep(config, store, records, job, progress).measure(host, _remaining(records, job, only))
+    except Failure as failure:
+        progress.finished(*record_setup_failure(store, records, [job], failure))
+        return
+    if any((result.case, result.worker) == (Case(job.suite, SETUP), job.worker) for result in records.results):
+        store.add(records.run, setup_result(records, job, None))
+
+
+def _remaining(records: RunRecords, job: Job, only: Collection[Case] | None) -> list[Case]:
+    done = {result.case for result in records.tracked() if result.worker == job.worker}
+    wanted = None if only is None else set(only)
+    return [
+        case for case in planned_cases(records, job) or () if case not in done and (wanted is None or case in wanted)
+    ]
+
+
+class _Sweep:
+    """Each of the machine's devices takes the next case as it comes free."""
+
+    def __init__(self, config: Config, store: Store, records: RunRecords, job: Job, progress: Progress) -> None:
+        self._config, self._store, self._run, self._job, self._progress = config, store, records.run, job, progress
+        self._queue: deque[Case] = deque()
+
+    def measure(self, first: Host, cases: list[Case]) -> None:
+        if unknown := [case for case in cases if case not in first.listing.cases]:
+            raise Failure("failed", f"The suite no longer has the planned case {unknown[0].name}. Start a new run.")
+        past = durations(self._store, self._job.suite) if cases else {}
+        self._progress.expect({case: past.get(case) for case in cases})
+        others = machine.slots(first.slot.kind)[1 : len(cases)]
+        # Longest first evens out several devices. One device keeps the suite's own order.
+        self._queue.extend(sorted(cases, key=lambda case: -past.get(case, 0)) if others else cases)
+
+        def help_out(slot: machine.Slot) -> None:
+            # A device that does not work leaves its share to the rest.
+            with Host(self._config, first.name, first.environment, slot) as host, suppress(Failure):
+                with machine.hold(slot):
+                    usable = host.listing == first.listing
+                if usable:
+                    self._drain(host)
+
+        with ThreadPoolExecutor(len(others) or 1) as pool:
+            helpers = [pool.submit(help_out, slot) for slot in others]
+            try:
+                self._drain(first)
+            finally:
+                self._queue.clear()
+            for helper in helpers:
+                helper.result()
+
+    def _drain(self, host: Host) -> None:
+        while True:
+            try:
+                case = self._queue.popleft()
+            except IndexError:
+                return
+            for attempt in range(1, _MOST_ATTEMPTS + 1):
+                with machine.hold(host.slot) as locks:
+                    result, disturbed = measure_case(host, case, locks, worker=self._job.worker, attempt=attempt)
+                if not disturbed:
+                    break
+                result = replace(result, reason=f"disturbed: {disturbed}")
+                if attempt < _MOST_ATTEMPTS:
+                    self._store.add(self._run, result)
+                    self._progress.say(f"Measuring {case.name} again: {disturbed}")
+            self._store.add(self._run, result)
+            self._progress.finished(result)

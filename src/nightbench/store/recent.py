@@ -1,0 +1,32 @@
+"""What the runs just before this one measured."""
+
+from nightbench.records import Case, Run
+from nightbench.store import Store
+from nightbench.store.schema import quoted
+
+# Far enough back for a suite that runs weekly, without reading years of history.
+_RECENT = "timestamp >= (SELECT min(timestamp) FROM (FROM runs ORDER BY timestamp DESC LIMIT 200))"
+
+
+def durations(store: Store, suite: str) -> dict[Case, float]:
+    """How long each case took when it last ran, in seconds."""
+    with store.connect() as connection:
+        rows = connection.execute(f"""
+            SELECT benchmark, params, arg_max(duration, timestamp) FROM results
+            WHERE suite = {quoted(suite)} AND metric = 'latency' AND duration IS NOT NULL AND {_RECENT} GROUP BY ALL
+        """).fetchall()
+    return {Case.decode(suite, benchmark, params): seconds for benchmark, params, seconds in rows}
+
+
+def previous_values(store: Store, run: Run) -> dict[tuple[tuple[str, str, str], str, str], float]:
+    """The last value before the run of each of its series, by the case's key, hardware and metric."""
+    with store.connect() as connection:
+        rows = connection.execute(f"""
+            SELECT suite, benchmark, params, hardware, metric, arg_max(value, timestamp)
+            FROM results
+            SEMI JOIN (FROM results WHERE run_id = {quoted(run.id)}) USING (suite, benchmark, params, hardware, metric)
+            WHERE timestamp < {quoted(run.timestamp.isoformat())} AND value IS NOT NULL AND {_RECENT}
+                AND coalesce(branch, {quoted(run.branch or "")}) = {quoted(run.branch or "")}
+            GROUP BY ALL
+        """).fetchall()
+    return {((suite, name, params), hardware, metric): value for suite, name, params, hardware, metric, value in rows}
