@@ -60,7 +60,8 @@ class Change:
     better: Better = "lower"
     reason: str | None = None
     outcome: Outcome | None = None  # None unless it was measured again
-    recovered_at: datetime | None = None
+    drifted_until: datetime | None = None  # for a gradual change, the run from which `after` holds
+    recovered_at: datetime | None = None  # the first run that was back at the old level
 
     @property
     def ratio(self) -> float | None:
@@ -86,7 +87,9 @@ class Suspect(Change):
 
     kind: Kind
     certain: bool  # whether the detector raises it on history alone
-    score: float = 0.0  # the strength of the evidence; 1 is enough to raise it
+    score: float = 0.0  # the strength of the evidence, for ranking
+    edited: bool = False  # whether the benchmark's own code differs between the good run and tonight's
+    span: tuple[datetime, datetime] | None = None  # noise leaves it open when, after the first and up to the second
 
 
 # Takes the suspects, the most important first. Those that it leaves out could not be measured again.
@@ -173,6 +176,11 @@ class Finding:
         return self.kind in HARMFUL
 
     @property
+    def rank(self) -> tuple[int, bool, float]:
+        """Sorts the most serious first."""
+        return KINDS.index(self.kind), not self.confirmed, -max(change.size for change in self.changes)
+
+    @property
     def confirmed(self) -> bool:
         """Whether measuring both versions again bore it out."""
         return any(change.outcome for change in self.changes)
@@ -204,9 +212,21 @@ class Finding:
             return "accepted"
         return "muted" if last.until and moment < last.until else "open"
 
+    def with_changes(self, changes: Sequence[Change]) -> "Finding":
+        """With these series added, or brought up to date."""
+        return replace(self, changes=tuple({c.series: c for c in (*self.changes, *changes)}.values()))
+
     def with_recovered(self, series: Collection[Series], at: datetime) -> "Finding":
         back = [replace(c, recovered_at=c.recovered_at or at) if c.series in series else c for c in self.changes]
         return replace(self, changes=tuple(back))
+
+
+class Anchor(NamedTuple):
+    """The fixed level that a series must not drift away from."""
+
+    since: datetime
+    run: str
+    value: float
 
 
 @dataclass(frozen=True)
@@ -214,5 +234,5 @@ class Judgement:
     """What one run changed among the findings."""
 
     new: tuple[Finding, ...] = ()
-    grown: tuple[Finding, ...] = ()  # earlier findings that more series joined
+    grown: tuple[Finding, ...] = ()  # earlier findings that more series joined, or that drifted further
     recovered: tuple[Finding, ...] = ()

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nightbench.analysis.history import Floats, last_columns
+from nightbench.analysis.history import Floats, at_columns, last_columns
 
 _LEVEL_POINTS = 5  # a median of five shrugs off two bad nights, and follows a step after three
 _NOISE_POINTS = 60
@@ -20,10 +20,7 @@ class Band(NamedTuple):
 
 def quantile(values: Floats, share: float) -> Floats:
     """As numpy.nanquantile along the last axis, many times faster, and NaN without a warning for an empty row."""
-    return sorted_quantile(np.sort(values, axis=-1), share)
-
-
-def sorted_quantile(ordered: Floats, share: float | Floats) -> Floats:
+    ordered = np.sort(values, axis=-1)
     last = np.maximum((~np.isnan(ordered)).sum(axis=-1) - 1, 0)
     place = last * share
     below = place.astype(np.intp)
@@ -43,8 +40,7 @@ def level_and_noise(values: ArrayLike) -> Band:
     """
     given = np.asarray(values, dtype=np.float64)
     rows = np.atleast_2d(given)
-    columns = last_columns(np.isfinite(rows), _NOISE_POINTS)
-    points = np.take_along_axis(np.c_[rows, np.full(len(rows), np.nan)], columns, axis=1)
+    points = at_columns(rows, last_columns(np.isfinite(rows), _NOISE_POINTS))
     distances = np.abs(np.diff(points))
     enough = np.isfinite(distances).sum(axis=1) >= _FEWEST_DIFFERENCES
     noise = np.where(enough, median(distances) / _MEDIAN_DIFFERENCE, np.nan)

@@ -1,6 +1,6 @@
 """Findings, folded from notes that are only ever added. Each note's key is the finding's id.
 
-finding   {kind, branch, raised_at, raised_run, changes, cause}; a later one adds the series that joined
+finding   {kind, branch, raised_at, raised_run, changes, cause}; a later one adds series, or updates them
 recovery  {at, series}: these series are back at their old level
 decision  {action, by, at, reason, until}
 cause     the fields of Cause; those that it gives replace the earlier ones
@@ -51,7 +51,8 @@ def read_findings(connection: duckdb.DuckDBPyConnection) -> list[Finding]:
     findings: dict[str, Finding] = {}
     for kind, key, body in notes:
         if kind == "finding":
-            findings[key] = _joined(findings.get(key), _finding(key, json.loads(body)))
+            raised = _finding(key, json.loads(body))
+            findings[key] = findings[key].with_changes(raised.changes) if key in findings else raised
         elif key in findings:
             findings[key] = _amended(findings[key], kind, json.loads(body))
     return sorted(findings.values(), key=lambda finding: (finding.raised_at, finding.id))
@@ -91,8 +92,11 @@ def finding_note(finding: Finding, changes: Iterable[Change] | None = None) -> N
     return Note("finding", body.pop("id"), body)
 
 
-def recovery_note(finding: Finding, series: Iterable[Series], at: datetime) -> Note:
-    return Note("recovery", finding.id, {"at": at.isoformat(), "series": list(series)})
+def recovery_notes(finding_id: str, changes: Iterable[Change]) -> list[Note]:
+    back: dict[datetime | None, list[Series]] = {}
+    for change in changes:
+        back.setdefault(change.recovered_at, []).append(change.series)
+    return [Note("recovery", finding_id, {"at": _body(at), "series": series}) for at, series in back.items()]
 
 
 def _body(value: Any) -> Any:
@@ -109,7 +113,7 @@ def _built(kind: Any, body: Mapping[str, Any], **parsed: Any) -> Any:
     """Fields that a later release has added are passed over."""
     known = {name: value for name, value in body.items() if name in kind.__dataclass_fields__}
     for name, value in known.items():
-        if name in ("at", "until") or name.endswith("_at"):
+        if name in ("at", "until") or name.endswith(("_at", "_until")):
             known[name] = datetime.fromisoformat(value)
         elif isinstance(value, list):
             known[name] = tuple(_built(_PARTS[name], item) for item in value) if name in _PARTS else tuple(value)
@@ -123,13 +127,6 @@ def _finding(key: str, body: Mapping[str, Any]) -> Finding:
     )
     finding: Finding = _built(Finding, body, id=key, changes=changes, cause=_built(Cause, body.get("cause", {})))
     return finding
-
-
-def _joined(earlier: Finding | None, later: Finding) -> Finding:
-    if not earlier:
-        return later
-    known = {change.series for change in earlier.changes}
-    return replace(earlier, changes=(*earlier.changes, *(c for c in later.changes if c.series not in known)))
 
 
 def _amended(finding: Finding, kind: str, body: Mapping[str, Any]) -> Finding:

@@ -10,20 +10,22 @@ import numpy as np
 
 from nightbench.analysis.findings import Series
 from nightbench.analysis.history import STATUSES, History
+from nightbench.errors import InputError
 from nightbench.records import SETUP, Run
 from nightbench.store.schema import quoted
 
 if TYPE_CHECKING:
     import duckdb
 
+MOST_CELLS = 100_000_000  # 1.3 GB of arrays
 _SERIES = ", ".join(Series._fields)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-def tracked_runs(connection: duckdb.DuckDBPyConnection) -> list[Run]:
+def tracked_runs(connection: duckdb.DuckDBPyConnection, source: str = "runs") -> list[Run]:
     """The runs that make up history, on every branch, oldest first."""
-    rows = connection.execute("""
-        SELECT run_id, epoch_us(timestamp), origin, profile, label, commit, branch FROM runs
+    rows = connection.execute(f"""
+        SELECT run_id, epoch_us(timestamp), origin, profile, label, commit, branch FROM {source}
         WHERE coalesce(origin, '') NOT IN ('compare', 'bisect') ORDER BY timestamp, run_id
     """).fetchall()
     names = ("origin", "profile", "label", "commit", "branch")
@@ -59,11 +61,13 @@ def load_history(
     )"""
     named = connection.execute(f"""
         SELECT {_SERIES}, hash({_SERIES}), arg_max(unit, run) FILTER (value IS NOT NULL),
-            arg_max(better, run) FILTER (value IS NOT NULL)
+            arg_max(better, run) FILTER (value IS NOT NULL), arg_max(device, run),
+            hash(arg_max(unit, run) FILTER (value IS NOT NULL))
         FROM {rows} GROUP BY {_SERIES} ORDER BY {_SERIES}
     """).fetchall()
     points = connection.execute(f"""
-        SELECT hash({_SERIES}) AS series, run, (CASE status {statuses} ELSE 0 END)::TINYINT AS status,
+        SELECT hash({_SERIES}) AS series, run, hash(unit) AS unit,
+            (CASE status {statuses} ELSE 0 END)::TINYINT AS status,
             CASE WHEN status = 'ok' AND isfinite(value) THEN value ELSE 'NaN'::DOUBLE END AS value,
             (CASE WHEN code_hash IS NULL THEN 0 ELSE hash(code_hash) % 4294967295 + 1 END)::UINTEGER AS code
         FROM {rows}
@@ -72,15 +76,23 @@ def load_history(
     order = np.argsort(hashes)
     places = order[np.searchsorted(hashes[order], np.asarray(points["series"]))], np.asarray(points["run"])
     shape = len(named), len(runs)
+    if len(named) * len(runs) > MOST_CELLS:
+        raise InputError(
+            f"{len(named):,} series over {len(runs):,} runs is past the limit of {MOST_CELLS:,} series × runs. "
+            "Take fewer, and check that the results of one run share one timestamp."
+        )
     history = History(
         series=[Series(*(part or "" for part in row[:5])) for row in named],
         units=[row[6] or "" for row in named],
         better=[row[7] or "lower" for row in named],
+        devices=[row[8] for row in named],
         runs=runs,
         values=np.full(shape, np.nan),
         statuses=np.zeros(shape, np.int8),
         codes=np.zeros(shape, np.uint32),
     )
-    history.values[places], history.statuses[places] = points["value"], points["status"]
-    history.codes[places] = points["code"]
+    # Values in a unit that the series no longer has cannot be compared with the rest.
+    comparable = np.array([row[9] for row in named], dtype=np.uint64)[places[0]] == points["unit"]
+    history.values[places] = np.where(comparable, points["value"], np.nan)
+    history.statuses[places], history.codes[places] = points["status"], points["code"]
     return history

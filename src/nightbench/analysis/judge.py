@@ -1,0 +1,201 @@
+"""One night after another: notice recoveries, find suspects, have them confirmed, and group what stands.
+
+The nightly and `backtest` both go through Judge.night, which never looks past the run that it is given.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from nightbench.analysis.detection import ANCHOR_POINTS, find_suspects, points_back
+from nightbench.analysis.detection_cases import Cases, Plan
+from nightbench.analysis.detection_levels import Levels
+from nightbench.analysis.detection_window import Window, signs_and_floors, window_at
+from nightbench.analysis.findings import KINDS, Anchor, Change, Confirm, Finding, Outcome, Series, Suspect
+from nightbench.analysis.grouping import group
+from nightbench.analysis.history import History, Indices
+from nightbench.config.detect import DetectConfig
+from nightbench.records import LATENCY, Run
+
+_POOL_SIZE = 1000  # companions are sought among this many neighbours, which keeps the search linear
+
+
+@dataclass
+class Night:
+    """What one run added. Findings are named by id."""
+
+    run: Run
+    raised: dict[str, list[Change]] = field(default_factory=dict)
+    drifted: dict[str, list[Change]] = field(default_factory=dict)  # known drifts that went further
+    recovered: dict[str, list[Change]] = field(default_factory=dict)
+    refuted: list[Series] = field(default_factory=list)
+    anchors: dict[Series, Anchor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a judge reads of the runs."""
+
+    history: History
+    releases: History
+    plans: Mapping[str, Plan] = field(default_factory=dict)  # by run
+
+
+class Judge:
+    def __init__(
+        self,
+        evidence: Evidence,
+        settings: DetectConfig,
+        findings: Iterable[Finding] = (),
+        anchors: Mapping[Series, Anchor] | None = None,
+    ) -> None:
+        self._history, self._settings = evidence.history, settings
+        self._cases = Cases(evidence.history, evidence.plans)
+        self._levels = Levels(evidence.history, evidence.releases, anchors or {})
+        self._signs, self._floors = signs_and_floors(evidence.history, settings)
+        self._pools = _pools(evidence.history.series, settings.ignore_metrics)
+        self.findings: dict[str, Finding] = {}
+        self._standing: dict[Series, dict[str, Change]] = {}  # the changes that have not recovered, by finding
+        for finding in findings:
+            self._keep(finding, finding.changes)
+
+    def night(self, column: int, confirm: Confirm | None = None, refuted: Collection[Series] = ()) -> Night:
+        """Judge one run. The `refuted` series were lately shown to be noise, and history alone cannot raise them."""
+        night = Night(self._history.runs[column])
+        window = self._window(column)
+        self._recover_cases(column, night)
+        if self._recover_series(window, night):
+            window = self._window(column)
+        night.anchors = self._levels.pin(window, column)
+        anchors = [self._levels.anchors[row] for row in window.rows.tolist()]
+        pools = self._pools[window.rows]
+        found = find_suspects(self._history, window, pools, anchors, self._settings, loose=confirm is not None)
+        suspects = [suspect for suspect in found if not self._continues_drift(suspect, night)]
+        suspects += [suspect for suspect in self._cases.suspects(column) if not self._is_known(suspect)]
+        measurable = _ranked([suspect for suspect in suspects if suspect.kind not in ("improvement", "vanished")])
+        outcomes = confirm(measurable) if confirm and measurable else {}
+        night.refuted = [one.series for one, outcome in outcomes.items() if outcome and outcome.verdict == "refuted"]
+        decided = [_decided(suspect, outcomes.get(suspect), suspect.series in refuted) for suspect in suspects]
+        # The machine's findings come first, since changes that were not measured again may belong to them.
+        for machine in (True, False):
+            standing = [suspect for suspect in decided if suspect and (suspect.kind == "machine") == machine]
+            for finding, changes in group(standing, list(self.findings.values()), night.run):
+                self._keep(finding, changes)
+                night.raised.setdefault(finding.id, []).extend(changes)
+        return night
+
+    def _window(self, column: int) -> Window:
+        # A run that is judged after a later one has nothing to add to the changes which that one found.
+        timely = self._levels.changed <= self._history.runs[column].timestamp.timestamp()
+        rows = np.flatnonzero(np.isfinite(self._history.values[:, column]) & (self._pools >= 0) & timely)
+        return window_at(self._history.values, self._levels.marks, rows, column, self._signs, self._floors)
+
+    def _keep(self, finding: Finding, changes: Iterable[Change]) -> None:
+        self.findings[finding.id] = finding
+        for change in changes:
+            self._levels.note(change)
+            standing = self._standing.setdefault(change.series, {})
+            standing[finding.id] = change
+            if change.recovered_at:
+                del standing[finding.id]
+
+    def _recover(self, back: Iterable[tuple[str, Change, datetime]], night: Night) -> None:
+        by_finding: dict[str, list[Change]] = {}
+        for name, change, at in back:
+            by_finding.setdefault(name, []).append(replace(change, recovered_at=at))
+        for name, changes in by_finding.items():
+            self._keep(self.findings[name].with_changes(changes), changes)
+            night.recovered.setdefault(name, []).extend(changes)
+
+    def _recover_cases(self, column: int, night: Night) -> None:
+        def is_back(name: str, case: Series) -> bool:
+            check = self._cases.is_tried if self.findings[name].kind == "vanished" else self._cases.is_ok
+            return check(case, column)
+
+        at = night.run.timestamp
+        standing = [(n, c) for case, changes in self._standing.items() if not case.metric for n, c in changes.items()]
+        self._recover([(n, c, at) for n, c in standing if c.changed_at < at and is_back(n, c.series)], night)
+
+    def _recover_series(self, window: Window, night: Night) -> bool:
+        runs, series = self._history.runs, self._history.series
+        states = {name: finding.state_at(night.run.timestamp) for name, finding in self.findings.items()}
+        watched = []
+        for place, row in enumerate(window.rows.tolist()):
+            for name, change in self._standing.get(series[row], {}).items():
+                finding = self.findings[name]
+                # A gain that is lost within days was a spell of luck, and losing it is no regression.
+                fresh = change.changed_at >= runs[max(window.columns[place, -ANCHOR_POINTS - 3], 0)].timestamp
+                if states[name] != "accepted" or (fresh and finding.kind in ("improvement", "machine")):
+                    watched.append((place, name, change))
+        if not watched:
+            return False
+        part = window.take(np.array([place for place, _, _ in watched]))
+        befores, afters = np.array([(change.before, change.after) for _, _, change in watched]).T
+        confirmed = np.array([change.outcome is not None for _, _, change in watched])
+        counts = points_back(part, befores, afters, confirmed, self._settings)
+        back = [
+            (name, change, at)
+            for (_, name, change), columns, count in zip(watched, part.columns, counts.tolist(), strict=True)
+            if count and (at := runs[columns[-count]].timestamp) > (change.drifted_until or change.changed_at)
+        ]
+        self._recover(back, night)
+        return bool(back)
+
+    def _continues_drift(self, suspect: Suspect, night: Night) -> bool:
+        """A drift that goes on is still one finding, until someone accepts it."""
+        for name, change in self._standing.get(suspect.series, {}).items() if suspect.kind == "drift" else ():
+            finding = self.findings[name]
+            if finding.kind == "drift" and finding.state_at(night.run.timestamp) != "accepted":
+                if suspect.certain:
+                    further = replace(change, after=suspect.after, drifted_until=suspect.drifted_until)
+                    self._keep(finding.with_changes([further]), [further])
+                    night.drifted.setdefault(name, []).append(further)
+                return True
+        return False
+
+    def _is_known(self, suspect: Suspect) -> bool:
+        return any(
+            self.findings[name].kind in (suspect.kind, "machine") for name in self._standing.get(suspect.series, ())
+        )
+
+
+def _pools(series: Sequence[Series], ignored: Sequence[str]) -> Indices:
+    """A number for each set of series that can be one another's companions; -1 for a metric that is ignored."""
+    judged = {m for m in {one.metric for one in series} if not any(fnmatchcase(m, pattern) for pattern in ignored)}
+    totals = Counter((one.hardware, one.metric) for one in series)
+    seen: Counter[tuple[str, str]] = Counter()
+    numbers: dict[tuple[tuple[str, str], int], int] = {}
+    pools = []
+    for one in series:
+        key = one.hardware, one.metric
+        block = seen[key] * math.ceil(totals[key] / _POOL_SIZE) // totals[key]
+        seen[key] += 1
+        pools.append(numbers.setdefault((key, block), len(numbers)) if one.metric in judged else -1)
+    return np.array(pools, np.intp)
+
+
+def _ranked(suspects: Sequence[Suspect]) -> list[Suspect]:
+    """Broken cases, then what would be raised anyway, then the strongest evidence of the largest change."""
+
+    def rank(suspect: Suspect) -> tuple[int, bool, float, bool]:
+        weight = suspect.score * math.sqrt(math.log(min(suspect.size, 2)))
+        seriousness = min(KINDS.index(suspect.kind), KINDS.index("regression"))
+        return seriousness, not suspect.certain, -weight, suspect.series.metric != LATENCY
+
+    return sorted(suspects, key=rank)
+
+
+def _decided(suspect: Suspect, outcome: Outcome | None, lately_refuted: bool) -> Suspect | None:
+    """The suspect as it is raised, if it is."""
+    if outcome and outcome.verdict == "confirmed":
+        return replace(suspect, outcome=outcome)
+    if outcome and outcome.verdict == "machine":
+        return replace(suspect, outcome=outcome, kind="edited" if suspect.edited else "machine")
+    if outcome or lately_refuted or not suspect.certain:
+        return None
+    return replace(suspect, kind="edited") if suspect.edited else suspect
