@@ -3,15 +3,13 @@ import os
 import pytest
 from hypothesis import settings
 
-from nightbench.paths import cache_folder
+import support  # noqa: F401  (it must see the user's cache before any test is isolated)
 from nightbench.store import Store
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 os.environ |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
-# The built-in environments take minutes to download, so tests share them with the user's own runs.
-USER_CACHE = cache_folder()
 
 
 @pytest.fixture(autouse=True)

@@ -1,14 +1,27 @@
 """Helpers that several test modules share."""
 
+import functools
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from nightbench.config.loading import load_config
+from nightbench.paths import cache_folder
+from nightbench.runner.environments import Environments
+from nightbench.runner.processes import Failure
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+USER_CACHE = cache_folder()
 NIGHTBENCH = [sys.executable, "-m", "nightbench"]
 
 
@@ -38,3 +51,37 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return value
+
+
+@functools.cache
+def built_in_python(name="torch"):
+    """The interpreter of a built-in environment. It takes minutes to download, so it lives in the user's cache."""
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NIGHTBENCH_CACHE=str(USER_CACHE)):
+        environments = Environments(load_config(write(Path(empty, "nightbench.toml"), "")))
+        try:
+            lock = environments.resolve(name, None)
+        except Failure as failure:
+            if failure.status == "skipped":
+                pytest.skip(failure.reason)
+            raise
+        with environments.built(lock) as environment:
+            return str(environment.python)
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=nightbench tests", "-c", "user.email=tests@example.invalid", "-c", "commit.gpgsign=0"]
+    return subprocess.check_output(["git", "-C", folder, *identity, *arguments], text=True).strip()
+
+
+def commit(repo, files, message="Change"):
+    """Commit these files to a repository that installs without any index, as the package `lib`."""
+    repo = Path(repo)
+    if not (repo / ".git").exists():
+        write(repo / "pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]')
+        shutil.copy(ROOT / "tests" / "tiny_wheels.py", repo / "backend.py")
+        git(repo, "init", "--quiet", "--initial-branch=main")
+    for name, text in files.items():
+        write(repo / name, text)
+    git(repo, "add", "--all")
+    git(repo, "commit", "--quiet", "--allow-empty", "--message", message)
+    return git(repo, "rev-parse", "HEAD")

@@ -20,6 +20,18 @@ class StoreError(NightbenchError):
     """The store could not be read or written. Trying again later may help."""
 
 
+class IncompleteRun(NightbenchError):
+    """A run has ended without measuring what it should have."""
+
+    def __init__(self, run_id: str, troubles: list[str]) -> None:
+        super().__init__(run_id, troubles)
+        self.run_id = run_id
+        self.troubles = troubles
+
+    def __str__(self) -> str:
+        return "\n  ".join([f"The run {self.run_id} is incomplete.", *self.troubles])
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest choice, or else all of them."""
     names = sorted(choices)

@@ -13,6 +13,7 @@ from typing import Annotated
 import typer
 
 from nightbench.errors import NightbenchError
+from nightbench.report.text import printable
 
 
 def _print_version(wanted: bool) -> None:
@@ -44,7 +45,7 @@ def main() -> None:
     try:
         build_app()(prog_name="nightbench")
     except NightbenchError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         sys.exit(error.exit_code)
     except Exception:
         # Python's own exit code, 1, would read as "a regression was found".

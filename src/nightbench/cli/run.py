@@ -17,7 +17,7 @@ from nightbench.cli.options import (
     RefOption,
     ResumeOption,
 )
-from nightbench.errors import InputError, NightbenchError
+from nightbench.errors import IncompleteRun, InputError, NightbenchError
 
 if TYPE_CHECKING:
     from nightbench.report.tables import Format
@@ -80,13 +80,12 @@ def run(
 def conclude(store: Store, run_id: str, output_format: Format) -> None:
     """Print the run's summary, and exit with 3 if the run is incomplete."""
     from nightbench.report.summary import Summary
-    from nightbench.report.text import printable
 
     summary = Summary(store, run_id)
     summary.show(output_format)
     if summary.troubles:
         sys.stdout.flush()
-        raise NightbenchError(printable("\n  ".join(["The run is incomplete.", *summary.troubles])))
+        raise IncompleteRun(run_id, summary.troubles)
 
 
 @commands.command("list", rich_help_panel=SET_UP)

@@ -101,6 +101,7 @@ def _complete(config: Config, suites: dict[str, SuiteConfig]) -> Config:
         links = [discovery.locate(link, config.folder) for link in environment.find_links]
         environments[name] = environment.model_copy(update={"find_links": links})
     completed = {name: _complete_suite(name, suite, config) for name, suite in suites.items()}
+    _share_torchbench(completed)
     for name, suite in completed.items():
         if suite.environment not in environments:
             fix = suggest(suite.environment, environments)
@@ -109,6 +110,15 @@ def _complete(config: Config, suites: dict[str, SuiteConfig]) -> Config:
         update={"repo": discovery.locate(config.project.repo, config.folder)}
     )
     return config.model_copy(update={"environments": environments, "suites": completed, "project": project})
+
+
+def _share_torchbench(suites: dict[str, SuiteConfig]) -> None:
+    """The xla suite runs TorchBench's models too, from the same setting."""
+    options = next((suite.options for suite in suites.values() if suite.source == "torchbench"), {})
+    shared = {key: options[key] for key in ("repo", "ref") if key in options}
+    for name, suite in suites.items():
+        if suite.source == "xla" and "repo" not in suite.options:
+            suites[name] = suite.model_copy(update={"options": shared | suite.options})
 
 
 def _complete_suite(name: str, suite: SuiteConfig, config: Config) -> SuiteConfig:

@@ -28,8 +28,7 @@ class Suite:
         self.options = options
         self.benchmarks: dict[str, Benchmark] = {}
         for value in vars(module).values():
-            candidates: Any = value if isinstance(value, list | tuple) else [value]
-            for found in candidates:
+            for found in list(value) if isinstance(value, list | tuple) else [value]:
                 if isinstance(found, Benchmark) and self.benchmarks.setdefault(found.name, found) is not found:
                     raise SuiteError(f"{_place(found)}: two benchmarks are named '{found.name}'. Rename one.")
         if not self.benchmarks:

@@ -6,11 +6,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from nightbench.config.discovery import locate
 from nightbench.config.loading import Config
 from nightbench.config.suites import SuiteConfig
+from nightbench.errors import NightbenchError
 from nightbench.harness import boot
 from nightbench.harness.channel import Message
 from nightbench.harness.devices import usable_cores
@@ -20,9 +23,11 @@ from nightbench.runner import machine, variables
 from nightbench.runner.environments import Environment
 from nightbench.runner.machine import Slot
 from nightbench.runner.processes import Failure, Process
+from nightbench.runner.repository import Repository
 from nightbench.runner.shelf import Shelf
 
 _IMPORT_SECONDS = 600
+_KEPT_CHECKOUTS = 4
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -90,6 +95,25 @@ class Host:
             self._stack.enter_context(self._caches.using(key, lambda _: None))
             for key in (environment.lock.packages_id, environment.lock.id)
         )
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        """The suite's options. If they name a `repo`, `checkout` is a folder that holds it at `ref`."""
+        options = self.suite.options
+        if not options.get("repo"):
+            return options
+        address = locate(str(options["repo"]), self.folder)
+        if Path(address).is_absolute() and "ref" not in options:
+            return options | {"checkout": address}
+        checkouts = Shelf("checkouts", _KEPT_CHECKOUTS)
+        try:
+            repository = Repository(address)
+            commit = repository.resolve(str(options.get("ref", "HEAD"))).commit
+            folder = self._stack.enter_context(checkouts.using(commit, partial(repository.check_out, commit)))
+        except NightbenchError as error:
+            raise Failure("failed", f"options.repo: {error}") from None
+        checkouts.prune()
+        return options | {"checkout": str(folder)}
 
     @property
     def listing(self) -> Listing:
@@ -175,7 +199,7 @@ class Host:
         process.spawn(command, settings, self.folder, locks=locks, scratch=scratch, talks=True)
         process.time_left = _IMPORT_SECONDS
         suite = self.suite
-        process.ask("load", source=suite.source, folder=self.folder, options=suite.options, cores=self.slot.cores)
+        process.ask("load", source=suite.source, folder=self.folder, options=self._options, cores=self.slot.cores)
 
     def _list(self) -> Listing:
         suite = self.suite
