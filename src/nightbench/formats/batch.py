@@ -65,7 +65,7 @@ class ImportedRun(NamedTuple):
 class FileSummary:
     path: Path
     format: str
-    rows: int = 0
+    rows: int = 0  # of a table, or the values in a JSON file
     runs: set[int] = field(default_factory=set)
     undated: ImportedRun | None = None
     kept_units: set[str] = field(default_factory=set)

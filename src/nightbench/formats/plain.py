@@ -18,7 +18,7 @@ from nightbench.formats.rows import DecimalMark, Row
 from nightbench.formats.source import Source, column_name
 from nightbench.formats.times import date_order, parse_time
 from nightbench.formats.words import failure, settings, typed
-from nightbench.records import Better, Status
+from nightbench.records import COMPILE_TIME, LATENCY, PEAK_MEMORY, Better, Status
 from nightbench.store.schema import quoted
 
 NAME = "plain CSV"
@@ -30,6 +30,7 @@ _PARAMS = ("backend", "provider", "variant", "mode", "dtype", "batch_size")
 _OF_REPEAT = re.compile(
     r"|unnamed.*|id|index|(run|rep|repeat|repetition|iteration|sample|trial)(_id)?|notes?|comments?"
 )
+_METRICS = (LATENCY, COMPILE_TIME, PEAK_MEMORY, "throughput", "energy", "memory")
 _MOST_DISTINCT = 1_000_000
 _BETTER: dict[str, Better] = {"lower": "lower", "smaller": "lower", "higher": "higher", "bigger": "higher"}
 _TEXT = "VARCHAR"
@@ -75,7 +76,8 @@ class _Table:
         """
         self._refuse_hidden_parameters(joined)
         self.batch.insert_points(f"""
-            SELECT {len(self.batch.files) - 1} AS file, run, {number} AS number, series, times, "over", positive, signed,
+            SELECT {len(self.batch.files) - 1} AS file, run, {number} AS number, series,
+                times, "over", positive, signed,
                 coalesce(plain_series.status, words.status) AS status,
                 coalesce(plain_series.reason, words.reason) AS reason
             FROM {joined} LEFT JOIN plain_words AS words ON words.text = {self.value}
@@ -92,7 +94,7 @@ class _Table:
         except duckdb.InvalidInputException:
             return False
         odd = f"""
-            FROM (SELECT DISTINCT {self.names["benchmark"]} AS name FROM plain_cells)
+            FROM (SELECT unnest(list(DISTINCT {self.names["benchmark"]})) AS name FROM plain_cells)
             WHERE name IS NULL OR lower(trim(name)) IN ('', 'benchmark') OR name LIKE '#%' LIMIT 1
         """
         return not self.sql(odd).fetchall()
@@ -191,8 +193,8 @@ class _Table:
                 **embedded_object(cells.get("params"), "params"),
                 **settings({name: typed(cells[name]) for name in self.params}),
             },
-            metric=metric.lower() or None,
-            unit=cells.get("unit") or ("" if better and metric else None),
+            metric=column_name(metric) if column_name(metric) in _METRICS else metric or None,
+            unit=cells.get("unit") or None,
             better=_BETTER.get(better),
             status=status,
             reason=cells.get("reason"),

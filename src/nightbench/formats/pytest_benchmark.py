@@ -13,6 +13,9 @@ from nightbench.records import LATENCY, PEAK_MEMORY, Params
 
 NAME = "pytest-benchmark JSON"
 _THUNDER_MEMORY = "max_allocated_memory_MB"  # in units of 2^20 bytes
+# Thunder's executors, as its tests' ids name them.
+_EXECUTOR = re.compile(r"(?<=[\[-])(torch|inductor|eager|thunder)[\w.+]*(?=[\]-])")
+_BACKENDS = {"torch": "eager", "torch.compile": "inductor"}
 
 
 def recognises(keys: Collection[str]) -> bool:
@@ -57,6 +60,10 @@ def _case(entry: Entry) -> tuple[str, Params]:
     params: dict[str, Any] = fields.table(entry, "params")
     if params and all(map(_is_plain, params.values())):
         return name.partition("[")[0], params
+    if "executor" in params and (match := _EXECUTOR.search(name, name.find("["))):
+        backend = _BACKENDS.get(match[0], match[0])
+        rest = name[: match.start()] + name[match.end() :]
+        return re.sub(r"(?<=[\[-])-(?!.*\[)|-(?=\]$)|\[\]$", "", rest), {"backend": backend}
     return name, {}
 
 

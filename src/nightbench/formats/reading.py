@@ -93,6 +93,8 @@ def _read_file(source: Source, batch: Batch) -> None:
     if reader:
         for row in reader.read(source):
             batch.add(source, row)
+        if not source.is_json:
+            batch.files[-1].rows = sum(1 for _ in source.cells())
     else:
         plain.load(source, batch)
     if not batch.files[-1].rows:
@@ -126,7 +128,8 @@ def _load_runs(batch: Batch, identify: Callable[[ImportedRun], tuple[str, Import
     rows: dict[str, dict[str, object]] = {}
     for read, number in batch.runs.items():
         run_id, run = identify(read)
-        first = rows.setdefault(run_id, run._asdict() | {"run": number, "run_id": run_id})["run"]
+        first = rows.get(run_id, {}).get("run", number)
+        rows[run_id] = run._asdict() | {"run": first, "run_id": run_id}
         if first != number:  # as for two copies of a file without a date
             batch.connection.execute(f"UPDATE read_points SET run = {first} WHERE run = {number}")
     columns = {"run": "INTEGER", "timestamp": "TIMESTAMPTZ"}

@@ -44,7 +44,6 @@ class Source:
         self.path = path
         self.supplied = supplied
         self.place: int | Entry | None = None  # the line or the JSON object that an error would be about
-        self.rows_read = 0
         self.header = Header([], ",", 0)
 
     @contextmanager

@@ -34,6 +34,7 @@ _SPELLINGS = {
     "% percent": Unit("%"),
     "x ratio": Unit("x"),
     "count": Unit("count"),
+    "none": Unit(""),
 }
 _UNITS = {spelling: unit for spellings, unit in _SPELLINGS.items() for spelling in spellings.split()}
 for _power, _prefix in enumerate(("", "k", "m", "g", "t", "p")):
