@@ -9,6 +9,7 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,10 +28,10 @@ class Suite:
         self.path = str(module.__file__)
         self.options = options
         self.benchmarks: dict[str, Benchmark] = {}
-        for value in vars(module).values():
-            for found in list(value) if isinstance(value, list | tuple) else [value]:
-                if isinstance(found, Benchmark) and self.benchmarks.setdefault(found.name, found) is not found:
-                    raise SuiteError(f"{_place(found)}: two benchmarks are named '{found.name}'. Rename one.")
+        groups: list[Any] = [value if isinstance(value, list | tuple) else [value] for value in vars(module).values()]
+        for found in chain.from_iterable(groups):
+            if isinstance(found, Benchmark) and self.benchmarks.setdefault(found.name, found) is not found:
+                raise SuiteError(f"{_place(found)}: two benchmarks are named '{found.name}'. Rename one.")
         if not self.benchmarks:
             raise SuiteError(f"{self.path} has no benchmark. Put @benchmark above a function that returns a callable.")
 

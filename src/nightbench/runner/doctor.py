@@ -13,7 +13,7 @@ from typing import Literal
 
 from nightbench.config.loading import Config
 from nightbench.errors import NightbenchError
-from nightbench.harness.devices import processor, usable_cores
+from nightbench.harness.processor import processor, usable_cores
 from nightbench.paths import cache_folder
 from nightbench.runner import machine
 from nightbench.runner.repository import Repository

@@ -16,7 +16,7 @@ from nightbench.config.suites import SuiteConfig
 from nightbench.errors import NightbenchError
 from nightbench.harness import boot
 from nightbench.harness.channel import Message
-from nightbench.harness.devices import usable_cores
+from nightbench.harness.processor import usable_cores
 from nightbench.paths import digest
 from nightbench.records import Case, DeviceKind, Params, Profile
 from nightbench.runner import machine, variables

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbench.harness.devices import usable_cores
+from nightbench.harness.processor import usable_cores
 from nightbench.records import DeviceKind
 from nightbench.runner.locks import locked
 
