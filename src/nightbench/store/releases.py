@@ -1,0 +1,43 @@
+"""Releases' verdicts, a note each. Its kind is `verdict`, its key the run's id, and its body the fields of Verdict."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pydantic import TypeAdapter
+
+from nightbench.analysis.gate_verdict import Verdict
+from nightbench.records import Note
+from nightbench.store import Store
+
+if TYPE_CHECKING:
+    import duckdb
+
+MOST_STORED = 200  # entries of each list; the measurements behind the rest stay in the store
+
+
+def record_verdict(store: Store, verdict: Verdict) -> None:
+    brief = replace(
+        verdict,
+        blockers=verdict.blockers[:MOST_STORED],
+        waived=verdict.waived[:MOST_STORED],
+        improvements=verdict.improvements[:MOST_STORED],
+        within=(),
+    )
+    body = TypeAdapter(Verdict).dump_python(brief, mode="json", exclude_defaults=True)
+    store.add(None, Note("verdict", verdict.run_id, body))
+
+
+def load_verdicts(store: Store) -> list[Verdict]:
+    """Each release run's latest verdict, oldest first."""
+    with store.connect() as connection:
+        return read_verdicts(connection)
+
+
+def read_verdicts(connection: duckdb.DuckDBPyConnection) -> list[Verdict]:
+    """As load_verdicts, on a connection that is already open."""
+    bodies = connection.execute("""
+        SELECT arg_max(body, written_at) FROM notes WHERE kind = 'verdict' GROUP BY key ORDER BY max(written_at)
+    """).fetchall()
+    return TypeAdapter(list[Verdict]).validate_json(f"[{','.join(body for (body,) in bodies)}]") if bodies else []
