@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nightbench.analysis.detection_evidence import evidence, shared_movement
+from nightbench.analysis.detection_companions import shared_movement
+from nightbench.analysis.detection_evidence import own_odds, raw_odds
 from nightbench.analysis.detection_shape import fit_shape
 from nightbench.analysis.detection_window import POINTS, STREAK, Window
 from nightbench.analysis.findings import Anchor, Kind, Suspect
@@ -13,9 +14,16 @@ from nightbench.analysis.history import Flags, Floats, History, Indices
 from nightbench.analysis.noise import median, quantile
 from nightbench.config.detect import DetectConfig
 
-# The log odds that raise a finding, by the number of points. Nights are not independent, so six need more than twice.
-ENOUGH = {STREAK: 4.75, 2 * STREAK: 12.0}
+# The log odds that raise a finding, by the number of points. Nights are not independent, so six need twice as much.
+ENOUGH = {STREAK: 5.75, 2 * STREAK: 11.5}
 _SUSPICIOUS = {1: 2.0, 2: 3.0, STREAK: 3.5}
+# A real change may move the companions too. It then has to show in the raw values, with more evidence.
+RAW_PENALTY = 0.3
+# Once many series of a pool have surely moved, the rest probably have too, and need less.
+_CROWD = 5
+_CROWD_SHARE = 0.05
+_CROWD_DISCOUNT = 0.65
+_GOOD_NEWS = 1.5  # improvements can wait for more evidence, and a false one would lower the baseline
 _FEWEST_PAST = 4  # with fewer points behind it, only measuring again can tell a change from noise
 _SHORT_HISTORY = 8
 _SHORT_HISTORY_CHANGE = 0.05  # suspicious in itself, while a series' noise is not yet known
@@ -34,6 +42,7 @@ class _Alarms(NamedTuple):
     certain: Flags
     streak: Indices
     old: Floats  # the cost that it has left
+    movement: Floats  # for each point, what the test put down to the companions
 
 
 def find_suspects(
@@ -51,17 +60,19 @@ def find_suspects(
     slow_score = _against_anchor(window, anchored, settings)
     slow = (slow_score >= 1) & ~alarms.certain
     alarms.score[slow], alarms.certain[slow], alarms.old[slow] = slow_score[slow], True, anchored[slow]
-    alarms.streak[slow] = ANCHOR_POINTS
+    alarms.streak[slow], alarms.movement[slow] = ANCHOR_POINTS, 0
     places = np.flatnonzero(alarms.score)
     if not len(places):
         return []
-    chosen = _Alarms(*(part[places] for part in alarms))  # type: ignore[arg-type]
+    chosen = alarms._make(np.take(part, places, axis=0) for part in alarms)
     return list(_describe(history, window.take(places), chosen, [anchors[place] for place in places], settings))
 
 
 def _sudden(window: Window, pools: Indices, settings: DetectConfig, loose: bool) -> _Alarms:
     size = len(window.rows)
-    alarms = _Alarms(np.zeros(size), np.zeros(size, bool), np.zeros(size, np.intp), np.zeros(size))
+    alarms = _Alarms(
+        np.zeros(size), np.zeros(size, bool), np.zeros(size, np.intp), np.zeros(size), np.zeros((size, POINTS))
+    )
     streaks = sorted({*ENOUGH, *(_SUSPICIOUS if loose else ())})
     at_level = np.where(window.current, window.costs, np.nan)
     olds = {streak: median(at_level[:, :-streak]) for streak in streaks}
@@ -71,12 +82,15 @@ def _sudden(window: Window, pools: Indices, settings: DetectConfig, loose: bool)
     candidates = np.flatnonzero(np.any(list(moved.values()), axis=0))
     shared = shared_movement(window, pools, candidates)
     for streak in streaks:
-        among = moved[streak][candidates]
+        among = np.flatnonzero(moved[streak][candidates])
         places = candidates[among]
         part, step = window.take(places), steps[streak][places]
-        odds = evidence(part, shared._make(array[among] for array in shared), streak, np.sign(step))
+        own, raw = own_odds(part, shared.take(among), streak, np.sign(step)), raw_odds(part, streak, np.sign(step))
+        odds = np.fmax(own, raw - RAW_PENALTY * ENOUGH.get(streak, streak))
         past = (part.columns[:, :-streak] >= 0).sum(axis=1)
-        certain = odds >= ENOUGH.get(streak, np.inf) * settings.strictness
+        enough = ENOUGH.get(streak, np.inf) * settings.strictness * np.where(step > 0, 1, _GOOD_NEWS)
+        certain = odds >= enough
+        certain |= _in_crowd(pools, places, certain, step > 0) & (raw >= _CROWD_DISCOUNT * enough)
         certain &= (past >= _FEWEST_PAST) & part.current[:, -streak - 2]
         suspicious = odds >= _SUSPICIOUS.get(streak, np.inf)
         if streak == 1:
@@ -88,7 +102,14 @@ def _sudden(window: Window, pools: Indices, settings: DetectConfig, loose: bool)
         won = places[better]
         alarms.score[won], alarms.certain[won] = score[better], certain[better]
         alarms.streak[won], alarms.old[won] = streak, olds[streak][won]
+        alarms.movement[won] = np.where((own > raw)[:, None], shared.movement[among], 0)[better]
     return alarms
+
+
+def _in_crowd(pools: Indices, places: Indices, certain: Flags, worse: Flags) -> Flags:
+    sides = 2 * pools[places] + worse
+    moved = np.bincount(sides, weights=certain)[sides]
+    return np.asarray(moved >= np.maximum(_CROWD, _CROWD_SHARE * np.bincount(pools)[pools[places]]))
 
 
 def _against_anchor(window: Window, anchored: Floats, settings: DetectConfig) -> Floats:
@@ -96,7 +117,8 @@ def _against_anchor(window: Window, anchored: Floats, settings: DetectConfig) ->
     recent = window.costs[:, -ANCHOR_POINTS:] - anchored[:, None]
     distance = np.maximum(quantile(recent, 0.25), -quantile(recent, 0.75))
     # Two apart, since neighbouring nights are alike. The 90th percentile takes in a second mode.
-    jumps = quantile(np.abs(window.deviations[:, 2:] - window.deviations[:, :-2]), 0.9)
+    moves = window.deviations[:, 2:] - window.deviations[:, :-2]
+    jumps = quantile(np.abs(moves - median(moves)[:, None]), 0.9)
     needed = np.maximum(np.log1p(settings.min_drift), DRIFT_JUMPS * settings.strictness * jumps)
     return np.where(window.current[:, -ANCHOR_POINTS - 1], distance / needed, 0)
 
@@ -105,11 +127,12 @@ def _describe(
     history: History, window: Window, alarms: _Alarms, anchors: Sequence[Anchor | None], settings: DetectConfig
 ) -> Iterator[Suspect]:
     points = np.arange(POINTS)
-    new = median(np.where(points >= POINTS - alarms.streak[:, None], window.costs, np.nan))
-    progress = (np.where(window.since_step, window.costs, np.nan) - alarms.old[:, None]) / (new - alarms.old)[:, None]
+    costs = np.where(window.since_step, window.costs - alarms.movement, np.nan)
+    new = median(np.where(points >= POINTS - alarms.streak[:, None], costs, np.nan))
+    progress = (costs - alarms.old[:, None]) / (new - alarms.old)[:, None]
     at_level = window.current.sum(axis=1) - 1
     longest = np.where(alarms.streak == ANCHOR_POINTS, at_level, np.minimum(alarms.streak + _ONSET_SLACK, at_level))
-    shape = fit_shape(progress, np.minimum(alarms.streak, STREAK), longest)
+    shape = fit_shape(progress, longest)
     changed = points >= shape.onset[:, None]
     befores = median(
         np.where(np.where(shape.gradual[:, None], window.since_step, window.current) & ~changed, window.values, np.nan)
@@ -139,7 +162,7 @@ def _describe(
             good_run=good_run,
             bad_run=runs[2 if gradual else 1].id,
             drifted_until=history.runs[columns[-STREAK]].timestamp if gradual else None,
-            certain=bool(alarms.certain[place]),
+            certain=bool(alarms.certain[place] and shape.onset[place] <= POINTS - STREAK),
             score=float(alarms.score[place]),
             edited=not gradual and bool(codes.all() and codes[0] != codes[1]),
             span=(

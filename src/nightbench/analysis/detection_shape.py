@@ -19,8 +19,8 @@ class Shape(NamedTuple):
     latest: Indices
 
 
-def fit_shape(progress: Floats, streaks: Indices, longest: Indices) -> Shape:
-    """`progress` is 0 at the old level and 1 at the new. A step has from `streaks` to `longest` points after it."""
+def fit_shape(progress: Floats, longest: Indices) -> Shape:
+    """`progress` is 0 at the old level and 1 at the new. A step has at most `longest` points after it."""
     present = np.isfinite(progress)
     points = np.arange(progress.shape[1])
     elapsed = points[:, None] - points + 1  # by point and onset
@@ -30,8 +30,10 @@ def fit_shape(progress: Floats, streaks: Indices, longest: Indices) -> Shape:
     clipped = np.clip(progress, -0.5, 1.5)
     step_errors, jumps = _regress(clipped, present, (elapsed > 0).astype(np.float64))
     slope_errors, _ = _regress(clipped, present, np.maximum(elapsed, 0).astype(np.float64))
-    step_errors[~has_past | (lengths < streaks[:, None]) | (lengths > longest[:, None])] = np.inf
-    slope_errors[~has_past | (lengths < _SHORTEST_SLOPE)] = np.inf
+    step_errors[~has_past | (lengths > longest[:, None])] = np.inf
+    # A slope that fills a young level counts too, or a steep drift would be raised as one step after another.
+    shortest = np.clip(present.sum(axis=1, keepdims=True) - 1, _SHORTEST_SLOPE - 2, _SHORTEST_SLOPE)
+    slope_errors[~has_past | (lengths < shortest)] = np.inf
     step, slope = step_errors.min(axis=1), slope_errors.min(axis=1)
     variance = np.minimum(step, slope) / np.maximum(present.sum(axis=1) - 2, 1) + 1e-9
     jump = jumps[np.arange(len(jumps)), step_errors.argmin(axis=1)]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from nightbench.analysis.history import Floats, at_columns, last_columns
 
+MAD_TO_SIGMA = 1.48  # for a normal distribution
 _LEVEL_POINTS = 5  # a median of five shrugs off two bad nights, and follows a step after three
 _NOISE_POINTS = 60
 _FEWEST_DIFFERENCES = 3

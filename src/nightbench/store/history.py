@@ -22,10 +22,10 @@ _SERIES = ", ".join(Series._fields)
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-def tracked_runs(connection: duckdb.DuckDBPyConnection, source: str = "runs") -> list[Run]:
+def tracked_runs(connection: duckdb.DuckDBPyConnection) -> list[Run]:
     """The runs that make up history, on every branch, oldest first."""
-    rows = connection.execute(f"""
-        SELECT run_id, epoch_us(timestamp), origin, profile, label, commit, branch FROM {source}
+    rows = connection.execute("""
+        SELECT run_id, epoch_us(timestamp), origin, profile, label, commit, branch FROM runs
         WHERE coalesce(origin, '') NOT IN ('compare', 'bisect') ORDER BY timestamp, run_id
     """).fetchall()
     names = ("origin", "profile", "label", "commit", "branch")
@@ -48,14 +48,12 @@ def among(runs: Sequence[Run]) -> str:
     return f"timestamp BETWEEN {first} AND {last} AND run_id IN ({', '.join(quoted(run.id) for run in runs)})"
 
 
-def load_history(
-    connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], where: str = "true", source: str = "results"
-) -> History:
+def load_history(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], where: str = "true") -> History:
     """Every series of these runs, sorted. `where` is a SQL condition on the view `results`."""
     run_ids = f"[{', '.join(quoted(run.id) for run in runs)}]::VARCHAR[]"
     statuses = " ".join(f"WHEN '{status}' THEN {place}" for place, status in enumerate(STATUSES) if status)
     rows = f"""(
-        FROM {source}
+        FROM results
         JOIN (SELECT unnest({run_ids}) AS run_id, unnest(range({len(runs)}))::INTEGER AS run) USING (run_id)
         WHERE {among(runs)} AND benchmark != {quoted(SETUP)} AND ({where})
     )"""
