@@ -2,12 +2,17 @@
 
 from prefect import flow
 
+from nightbench.config.loading import load_config
 from nightbench.errors import IncompleteRun
 from nightbench.records import Profile
-from nightbench.tasks.measuring import aggregate, jobs_by_environment, measure, plan, set_up, summarise
+from nightbench.runner.runs import Request
+from nightbench.tasks.aftermath import follow_up
+from nightbench.tasks.fleet import jobs_for
+from nightbench.tasks.measuring import aggregate, measure_all, plan, run_to_carry_on, summarise
+from nightbench.tasks.recovery import ping_heartbeat, record_ending
 
 
-@flow
+@flow(on_failure=[record_ending], on_crashed=[record_ending], on_cancellation=[record_ending])
 def nightly(
     suites: list[str] | None = None,
     profile: Profile = "nightly",
@@ -17,15 +22,17 @@ def nightly(
     label: str | None = None,
     resume: str | None = None,
 ) -> str:
-    """Measure every suite in a fresh environment, store the results, and return the run's id."""
-    run_id = resume or plan("nightly", suites, profile, pattern, python, ref, label)
+    """Measure every suite in a fresh environment on its workers, judge the results, and return the run's id."""
+    if not (run_id := run_to_carry_on(resume)):
+        request = Request(jobs=jobs_for(load_config(), suites), pattern=pattern, python=python)
+        run_id = plan("nightly", request, profile, ref, label)
 
-    for environment, jobs in jobs_by_environment(run_id).items():
-        if set_up(run_id, environment):
-            for job in jobs:
-                measure(run_id, job, return_state=True)  # one suite's trouble does not stop the others
-
+    measure_all(run_id)
     aggregate(run_id)
-    if troubles := summarise(run_id):
+    troubles = summarise(run_id)
+    follow_up(run_id)
+    ping_heartbeat(run_id)
+
+    if troubles:
         raise IncompleteRun(run_id, troubles)
     return run_id

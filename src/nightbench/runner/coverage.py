@@ -25,14 +25,19 @@ class Coverage:
         return [result for result in self.results if result.status in statuses]
 
     @property
+    def unfinished(self) -> bool:
+        return self.planned is None or bool(self.missing)
+
+    @property
     def trouble(self) -> str | None:
         """Why this job makes the run incomplete."""
-        if self.setup and (self.planned is None or self.missing):
-            return None if self.setup.status == "skipped" else self.setup.reason
+        if self.unfinished and self.setup and self.setup.status == "skipped":
+            return None
         if self.planned is None:
-            return "it never started"
+            return self.setup.reason if self.setup else "it never started"
         if missing := self.missing:
-            return f"{len(missing)} of {len(self.planned)} planned cases have no outcome"
+            why = f": {self.setup.reason}" if self.setup else ""
+            return f"{len(missing)} of {len(self.planned)} planned cases have no outcome{why}"
         broken, tried = len(self.having(*BROKEN)), len(self.having("ok", *BROKEN))
         return f"{broken} of {tried} cases broke" if broken > _MOST_BROKEN * tried else None
 
@@ -60,6 +65,10 @@ def coverage(records: RunRecords) -> list[Coverage]:
         )
         for job in Request.of(records).jobs
     ]
+
+
+def coverage_of(records: RunRecords, job: Job) -> Coverage:
+    return next(one for one in coverage(records) if one.job == job)
 
 
 def troubles(records: RunRecords) -> list[str]:

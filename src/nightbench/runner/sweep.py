@@ -10,9 +10,11 @@ from nightbench.config.loading import Config
 from nightbench.records import SETUP, Case
 from nightbench.runner import machine
 from nightbench.runner.cases import measure_case
+from nightbench.runner.claims import Claims
 from nightbench.runner.coverage import plan_note, planned_cases
 from nightbench.runner.environments import Environments
 from nightbench.runner.host import Host, slots_for
+from nightbench.runner.infrastructure import lacked_disk
 from nightbench.runner.lockfile import Lock
 from nightbench.runner.processes import Failure
 from nightbench.runner.progress import Progress
@@ -28,40 +30,29 @@ def open_host(config: Config, suite: str, lock: Lock) -> Iterator[Host]:
     """The suite in the lock's environment, on the first device that suits it, with its cases listed."""
     slot = slots_for(config.suites[suite])[0]
     with Environments(config).built(lock) as environment, Host(config, suite, environment, slot) as host:
-        with machine.hold(slot):
-            device = host.listing.device
-        if device != slot.kind:
-            host.slot = machine.CPU  # the environment cannot use the accelerator, and the suite did not require it
-            host.restart()
+        host.settle()
         yield host
 
 
-def set_up(config: Config, store: Store, run_id: str, environment: str, progress: Progress) -> bool:
-    """Resolve and build one of the run's environments. A failure is recorded for each suite that needs it."""
-    records = store.read_run(run_id)
-    progress.say(f"Setting up the environment '{environment}'")
-    try:
-        with Environments(config).built(lock_for(config, store, records, environment)):
-            return True
-    except Failure as failure:
-        jobs = [job for job in Request.of(records).jobs if config.suites[job.suite].environment == environment]
-        for result in record_setup_failure(store, records, jobs, failure):
-            progress.finished(result)
-        return False
-
-
 def measure_suite(
-    config: Config, store: Store, run_id: str, job: Job, progress: Progress, only: Collection[Case] | None = None
-) -> None:
-    """Measure the job's planned cases that have no outcome yet, or `only` those of them.
+    config: Config,
+    store: Store,
+    run_id: str,
+    job: Job,
+    progress: Progress,
+    only: Collection[Case] | None = None,
+    claims: Claims | None = None,
+) -> Failure | None:
+    """Measure the job's planned cases that have no outcome yet, or `only` those of them, as far as `claims` allow.
 
-    Its first caller stores the plan, so an empty `only` just plans. What goes wrong with the suite or a case is
-    recorded. Trouble with the store or the locks is raised.
+    Its first caller stores the plan, so an empty `only` just plans. What goes wrong with a case is recorded, and what
+    stops the suite is recorded and returned. Trouble with the store or the locks is raised.
     """
     records = store.read_run(run_id)
     suite = config.suites[job.suite]
-    if planned_cases(records, job) is not None and not _remaining(records, job, only):
-        return
+    claims = claims or Claims()
+    if (planned_cases(records, job) is not None and not _remaining(records, job, only)) or not claims.are_valid():
+        return None
     progress.say(f"Loading the suite '{job.suite}'")
     try:
         lock = lock_for(config, store, records, suite.environment)
@@ -75,13 +66,15 @@ def measure_suite(
                 if planned_cases(records, job) is None:
                     cases = host.listing.select(records.run.profile, Request.of(records).pattern)
                     records.notes.append(plan_note(job, cases))
-                    store.add(records.run, records.notes[-1])
-                _Sweep(config, store, records, job, progress).measure(host, _remaining(records, job, only))
+                    if claims.take_plan():
+                        store.add(records.run, records.notes[-1])
+                _Sweep(config, store, records, job, progress, claims).measure(host, _remaining(records, job, only))
     except Failure as failure:
         progress.finished(*record_setup_failure(store, records, [job], failure))
-        return
+        return failure
     if any((result.case, result.worker) == (Case(job.suite, SETUP), job.worker) for result in records.results):
         store.add(records.run, setup_result(records, job, None))
+    return None
 
 
 def _remaining(records: RunRecords, job: Job, only: Collection[Case] | None) -> list[Case]:
@@ -95,7 +88,11 @@ def _remaining(records: RunRecords, job: Job, only: Collection[Case] | None) -> 
 class _Sweep:
     """Each of the machine's devices takes the next case as it comes free."""
 
-    def __init__(self, config: Config, store: Store, records: RunRecords, job: Job, progress: Progress) -> None:
+    def __init__(
+        self, config: Config, store: Store, records: RunRecords, job: Job, progress: Progress, claims: Claims
+    ) -> None:
+        self._claims = claims
+        self._full_disk: Failure | None = None
         self._config, self._store, self._run, self._job, self._progress = config, store, records.run, job, progress
         self._queue: deque[Case] = deque()
 
@@ -105,8 +102,7 @@ class _Sweep:
         past = durations(self._store, self._job.suite) if cases else {}
         self._progress.expect({case: past.get(case) for case in cases})
         others = machine.slots(first.slot.kind)[1 : len(cases)]
-        # Longest first evens out several devices. One device keeps the suite's own order.
-        self._queue.extend(sorted(cases, key=lambda case: -past.get(case, 0)) if others else cases)
+        self._queue.extend(self._claims.in_order(cases, past, 1 + len(others)))
 
         def help_out(slot: machine.Slot) -> None:
             # A device that does not work leaves its share to the rest.
@@ -124,6 +120,8 @@ class _Sweep:
                 self._queue.clear()
             for helper in helpers:
                 helper.result()
+        if self._full_disk:
+            raise self._full_disk
 
     def _drain(self, host: Host) -> None:
         while True:
@@ -131,14 +129,24 @@ class _Sweep:
                 case = self._queue.popleft()
             except IndexError:
                 return
-            for attempt in range(1, _MOST_ATTEMPTS + 1):
-                with machine.hold(host.slot) as locks:
-                    result, disturbed = measure_case(host, case, locks, worker=self._job.worker, attempt=attempt)
-                if not disturbed:
-                    break
-                result = replace(result, reason=f"disturbed: {disturbed}")
-                if attempt < _MOST_ATTEMPTS:
-                    self._store.add(self._run, result)
-                    self._progress.say(f"Measuring {case.name} again: {disturbed}")
-            self._store.add(self._run, result)
-            self._progress.finished(result)
+            if self._claims.take(case) and not self._measure_one(host, case):
+                return
+
+    def _measure_one(self, host: Host, case: Case) -> bool:
+        """Whether to go on."""
+        for attempt in range(1, _MOST_ATTEMPTS + 1):
+            with machine.hold(host.slot) as locks:
+                result, disturbed = measure_case(host, case, locks, worker=self._job.worker, attempt=attempt)
+            if not self._claims.are_valid():
+                return False
+            if lacked_disk(result):
+                # It is not the benchmark's failure, so the case stays missing, for another attempt.
+                why = f"The disk of {result.host} was full in {case.name}: {result.reason}"
+                self._full_disk = Failure("failed", why, result.log)
+                return True
+            self._store.add(self._run, replace(result, reason=f"disturbed: {disturbed}") if disturbed else result)
+            if not disturbed or attempt == _MOST_ATTEMPTS:
+                break
+            self._progress.say(f"Measuring {case.name} again: {disturbed}")
+        self._progress.finished(result)
+        return True

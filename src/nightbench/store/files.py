@@ -53,6 +53,26 @@ class Folder:
         with replacing(self.root / name) as draft:
             yield draft
 
+    def create_first(self, name: str, content: bytes) -> bytes:
+        """Create the file unless it exists, and return what it holds. Of several writers at once, one wins."""
+        target = self.root / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+        try:
+            draft.write_bytes(content)
+            with suppress(FileExistsError):
+                os.link(draft, target)  # unlike a rename, it never replaces
+        finally:
+            draft.unlink(missing_ok=True)
+        return target.read_bytes()
+
+    def exists(self, name: str) -> bool:
+        try:
+            (self.root / name).open("rb").close()  # NFS may answer a stat from its cache, but not an open
+        except FileNotFoundError:
+            return False
+        return True
+
     def remove(self, names: list[str]) -> None:
         for name in names:
             (self.root / name).unlink(missing_ok=True)
@@ -121,7 +141,26 @@ class Remote(Folder):
                     self._system.put_file(str(draft), f"{parent}/{draft.name}")
                     self._system.mv(f"{parent}/{draft.name}", target)
 
+    def create_first(self, name: str, content: bytes) -> bytes:
+        target = f"{self._base}/{name}"
+        with self._translating_errors():
+            if self._url.partition("://")[0] not in _ATOMIC_UPLOADS:
+                self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
+            try:
+                self._system.pipe_file(target, content, mode="create")
+            except FileExistsError:
+                return bytes(self._system.cat_file(target))
+        return content
+
+    def exists(self, name: str) -> bool:
+        with suppress(FileNotFoundError), self._translating_errors():
+            self._system.invalidate_cache()
+            return bool(self._system.info(f"{self._base}/{name}"))  # `exists` takes any error for a no
+        return False
+
     def remove(self, names: list[str]) -> None:
+        if not names:
+            return
         with suppress(FileNotFoundError), self._translating_errors():
             self._system.rm([f"{self._base}/{name}" for name in names])
         super().remove(names)

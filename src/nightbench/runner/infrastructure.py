@@ -1,0 +1,19 @@
+"""Tells a failure of the machine or the network from one of the benchmark, by what the tools say."""
+
+import re
+
+from nightbench.records import Result
+from nightbench.runner.processes import Failure
+
+_FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
+# As uv and git put it.
+_NETWORK = re.compile(r"Failed to (fetch|download)[: ]+`|error sending request|git (fetch|ls-remote) of .* failed")
+
+
+def lacked_disk(outcome: Result | Failure) -> bool:
+    return outcome.status != "ok" and bool(_FULL_DISK.search(f"{outcome.reason}\n{outcome.log}"))
+
+
+def is_passing(failure: Failure) -> bool:
+    """Whether a set-up might succeed later, or on another worker."""
+    return lacked_disk(failure) or bool(_NETWORK.search(failure.reason))

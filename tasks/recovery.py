@@ -1,0 +1,136 @@
+"""What happens when a flow ends badly, or gives no sign of ending at all."""
+
+import os
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import Flow, get_client, task
+from prefect.artifacts import create_markdown_artifact
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter, FlowRunFilter
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.exceptions import ObjectNotFound
+from prefect.states import AwaitingRetry
+
+from nightbench.config.loading import Config, load_config
+from nightbench.errors import IncompleteRun, InputError
+from nightbench.paths import cache_folder
+from nightbench.records import now
+from nightbench.report.notifying import send_pending
+from nightbench.report.summary import Summary
+from nightbench.report.text import markdown_text
+from nightbench.runner.closing import close_run
+from nightbench.runner.locks import locked
+from nightbench.runner.troubles import Trouble, TroubleKind, recent_troubles, record_troubles
+from nightbench.runner.watching import open_runs, run_of_flow, watch
+from nightbench.store.shared import SharedStore
+from nightbench.tasks.fleet import FlowProgress, open_store
+from nightbench.tasks.sending import cancel_work
+
+HEARTBEAT_URL = "NIGHTBENCH_HEARTBEAT_URL"
+_RESUMABLE = ["nightly", "commit"]
+_LOOK_BACK = timedelta(days=2)
+
+
+def record_ending(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """A flow's hook for a failure, crash or cancellation: close its run, record the trouble and tell Slack."""
+    error = getattr(state.data, "result", state.data)
+    if isinstance(error, IncompleteRun) or (flow_run.deployment_id and not state.is_failed()):
+        return  # the first is recorded already, and the watchdog sees to the second, from a process that will last
+    config = load_config()
+    store = open_store(config) if flow_run.deployment_id else SharedStore(config.store, 0)
+    run_id = run_of_flow(store, str(flow_run.id))
+    if run_id or flow_run.deployment_id or not isinstance(error, InputError):  # a typing mistake is not an alert
+        with get_client(sync_client=True) as client:
+            _close(client, store, flow.name, flow_run.id, state, run_id)
+        send_pending(config, store)
+
+
+@task
+def settle_flows() -> None:
+    """Resume the flow runs that crashed, and close the runs of those that will not go on."""
+    config = load_config()
+    store = open_store(config)
+    with locked(cache_folder() / "watchdog.lock"), get_client(sync_client=True) as client:
+        for name in _RESUMABLE:
+            for flow_run in _crashed(client, config, name):
+                assert flow_run.state
+                if not _resume(client, config, name, flow_run) and not run_of_flow(store, str(flow_run.id)):
+                    _close(client, store, name, flow_run.id, flow_run.state, None)
+        for run in open_runs(store):
+            with suppress(ObjectNotFound):  # another server's
+                flow_run = client.read_flow_run(UUID(run.flow_run))
+                if flow_run.state and flow_run.state.is_final():
+                    name = client.read_flow(flow_run.flow_id).name
+                    _close(client, store, name, flow_run.id, flow_run.state, run.id)
+
+
+@task
+def check_last_night() -> None:
+    """Record a missed or empty night, tell Slack, and list the recent troubles in Prefect's UI."""
+    config = load_config()
+    store = open_store(config)
+    watch(store, config.fleet, now())
+    send_pending(config, store)
+    troubles = recent_troubles(store, now() - _LOOK_BACK)
+    lines = [f"- {one.at:%Y-%m-%d %H:%M} UTC, {one.kind}: {markdown_text(one.message)}" for one in troubles]
+    create_markdown_artifact("\n".join(lines) or "No trouble in the last two days.", key="watchdog")
+
+
+@task
+def ping_heartbeat(run_id: str) -> None:
+    """Tell a monitor outside the fleet that a night has ended with measurements."""
+    if not (url := os.environ.get(HEARTBEAT_URL)):
+        return
+    if any(result.metrics for result in open_store(load_config()).read_run(run_id).results):
+        try:
+            with httpx.Client(timeout=20, follow_redirects=True) as client:
+                client.get(url).raise_for_status()
+        except (httpx.HTTPError, httpx.InvalidURL) as error:  # the monitor will say so itself
+            FlowProgress().say(f"{HEARTBEAT_URL} could not be pinged: {type(error).__name__}")
+
+
+def _crashed(client: SyncPrefectClient, config: Config, name: str) -> list[FlowRun]:
+    recent = {"state": {"type": {"any_": ["CRASHED"]}}, "expected_start_time": {"after_": now() - _LOOK_BACK}}
+    return client.read_flow_runs(
+        flow_filter=FlowFilter.model_validate({"name": {"any_": [name]}}),
+        deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [config.fleet.name]}}),
+        flow_run_filter=FlowRunFilter.model_validate(recent),
+    )
+
+
+def _resume(client: SyncPrefectClient, config: Config, name: str, flow_run: FlowRun) -> bool:
+    crashes = sum(state.is_crashed() for state in client.read_flow_run_states(flow_run.id))
+    assert flow_run.expected_start_time
+    too_old = now() - flow_run.expected_start_time > timedelta(seconds=config.fleet.deadline)
+    if crashes > config.fleet.retries or too_old:
+        return False
+    client.set_flow_run_state(flow_run.id, AwaitingRetry(message="It crashed, and resumes from the stored cases."))
+    FlowProgress().say(f"Resuming the {name} flow run {flow_run.name}")
+    return True
+
+
+def _close(
+    client: SyncPrefectClient, store: SharedStore, name: str, flow_run: UUID, state: State[Any], run_id: str | None
+) -> None:
+    if state.is_completed() and run_id:
+        close_run(store, run_id)
+        return
+    kind: TroubleKind = "failed" if state.is_failed() else "crashed" if state.is_crashed() else "cancelled"
+    said = (state.message or "").removeprefix("Flow run encountered an exception: ")
+    why = f"The {name} flow was cancelled." if kind == "cancelled" else f"The {name} flow {kind}: {said:.1500}"
+    if not run_id:
+        record_troubles(store, [Trouble(f"{flow_run}:{kind}", kind, why)])
+        return
+    close_run(store, run_id, (kind, why))
+    cancel_work(run_id, why)
+    summary = Summary(store, run_id)
+    client.create_artifact(
+        ArtifactCreate(
+            key=f"{name}-summary", type="markdown", data=summary.markdown(), description=why, flow_run_id=flow_run
+        )
+    )

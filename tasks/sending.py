@@ -1,0 +1,185 @@
+"""Sends one piece of work to a pool as flow runs, and waits for them without waiting forever."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from uuid import UUID
+
+import httpx
+from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.filters import FlowRunFilter
+from prefect.client.schemas.objects import FlowRun, WorkerStatus
+from prefect.deployments.flow_runs import run_deployment
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Cancelling, Crashed
+
+from nightbench.config.fleet import FleetConfig, pool_name
+from nightbench.errors import NightbenchError
+from nightbench.runner.closing import NO_WORKER
+from nightbench.runner.progress import Progress
+from nightbench.runner.runs import Job
+
+WORKER_LABEL = "prefect.worker.name"
+REFUSED = "Refused"  # the state of work that would fail again
+_UNFINISHED = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}
+
+
+class Interrupted(NightbenchError):
+    """The infrastructure failed. Another attempt may succeed."""
+
+
+class GivenUp(NightbenchError):
+    """Another attempt would only fail or wait again."""
+
+
+def run_tag(run_id: str) -> str:
+    return f"run:{run_id}"
+
+
+def unfinished(client: SyncPrefectClient, **filters: Any) -> list[FlowRun]:
+    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate({"state": _UNFINISHED, **filters}))
+
+
+def cancel(client: SyncPrefectClient, flow_run: FlowRun, why: str) -> None:
+    """Work that has a process is left for its worker to stop."""
+    waiting = flow_run.state and flow_run.state.is_scheduled()
+    client.set_flow_run_state(flow_run.id, Cancelled(message=why) if waiting else Cancelling(message=why))
+
+
+def cancel_work(run_id: str, why: str) -> None:
+    with get_client(sync_client=True) as client:
+        for flow_run in unfinished(client, tags={"all_": [run_tag(run_id)]}):
+            cancel(client, flow_run, why)
+
+
+class Sending:
+    """One attempt. With `everyone`, each worker of the kind gets a copy, until one of them reports the work done."""
+
+    def __init__(
+        self, fleet: FleetConfig, job: Job, parameters: dict[str, Any], progress: Progress, stop: threading.Event
+    ) -> None:
+        self._fleet, self._job, self._parameters, self._progress, self._stop = fleet, job, parameters, progress, stop
+        self._pool = pool_name(fleet.name, job.worker)
+        self._attempt = secrets.token_hex(4)
+        self._sent: dict[str, UUID] = {}  # by queue: a worker's own, or the pool's default
+        self._ended: dict[UUID, NightbenchError | None] = {}
+        self._since: dict[object, float] = {}
+
+    def wait(self, *, everyone: bool = False, host: str | None = None) -> list[NightbenchError | None]:
+        """How each flow run ended: None, or the error."""
+        with get_client(sync_client=True) as client, self._leaving_nothing(client):
+            while not self._stop.is_set():
+                if self._lasted("the work", True, self._fleet.deadline):
+                    raise GivenUp(f"It did not end within {self._fleet.deadline:g} s (fleet.deadline).")
+                try:
+                    if self._look(client, everyone, host):
+                        return list(self._ended.values())
+                    self._lasted("the outage", False, 0)
+                except httpx.HTTPError as error:
+                    # Workers get their time to report back once the server has returned.
+                    self._since = {key: self._since[key] for key in ("the work", "the outage") if key in self._since}
+                    if self._lasted("the outage", True, self._fleet.outage):
+                        raise Interrupted(f"The Prefect server did not answer: {error}") from None
+                self._stop.wait(self._fleet.poll)
+        raise GivenUp("The flow was stopped.")
+
+    def _look(self, client: SyncPrefectClient, everyone: bool, host: str | None) -> bool:
+        online, paused = self._workers(client)
+        available = [] if paused else online
+        for flow_run in self._under_way(client):
+            self._follow(client, flow_run, online)
+        done = None in self._ended.values()
+        waiting = [queue for queue, sent in self._sent.items() if sent not in self._ended]
+        if self._sent and not waiting:
+            return True
+        if not available and not self._since.get("no worker"):
+            self._progress.say(f"{self._job.key}: waiting up to {self._fleet.worker_wait:g} s for a worker")
+        if self._lasted("no worker", not available and not self._is_running, self._fleet.worker_wait):
+            tags = " ".join(f"--tag {tag}" for tag in self._job.worker.split("+"))
+            fix = f"The pool {self._pool} is paused." if paused else f"Start one: nightbench worker {tags}"
+            raise GivenUp(f"{NO_WORKER} of the kind '{self._job.worker}' came in {self._fleet.worker_wait:g} s. {fix}")
+        if everyone and not done:
+            queues = available
+        else:
+            preferred = [name for name in available if name.partition("@")[0] == host]
+            queues = (preferred or ["default"])[:1] if available and not self._sent else []
+        for queue in queues:
+            if queue not in self._sent:
+                self._send(queue)
+        return False
+
+    def _workers(self, client: SyncPrefectClient) -> tuple[list[str], bool]:
+        try:
+            paused = client.read_work_pool(self._pool).is_paused
+        except ObjectNotFound:
+            raise GivenUp(f"{NO_WORKER} pool is named {self._pool}. Run `nightbench deploy` again.") from None
+        workers = client.read_workers_for_work_pool(self._pool)
+        return sorted(worker.name for worker in workers if worker.status == WorkerStatus.ONLINE), paused
+
+    def _under_way(self, client: SyncPrefectClient) -> list[FlowRun]:
+        wanted = [sent for sent in self._sent.values() if sent not in self._ended]
+        filters = FlowRunFilter.model_validate({"id": {"any_": wanted}})
+        found = client.read_flow_runs(flow_run_filter=filters) if wanted else []
+        for deleted in set(wanted) - {flow_run.id for flow_run in found}:
+            self._ended[deleted] = GivenUp("Its flow run was deleted.")
+        self._is_running = any(one.state and not one.state.is_scheduled() for one in found)
+        return sorted(found, key=lambda one: not (one.state and one.state.is_final()))
+
+    def _follow(self, client: SyncPrefectClient, flow_run: FlowRun, online: list[str]) -> None:
+        state = flow_run.state
+        assert state
+        worker = flow_run.labels.get(WORKER_LABEL) or flow_run.work_queue_name
+        if state.is_completed():
+            self._ended[flow_run.id] = None
+        elif state.is_cancelled():
+            self._ended[flow_run.id] = GivenUp(f"It was cancelled on the worker {worker}.")
+        elif state.is_final():
+            kind = GivenUp if state.name == REFUSED else Interrupted
+            self._ended[flow_run.id] = kind(f"{state.message} (on the worker {worker})")
+        elif state.is_scheduled() and None in self._ended.values():
+            cancel(client, flow_run, "Other workers have taken all the cases.")
+            self._ended[flow_run.id] = None
+        elif state.is_scheduled() and worker == "default":
+            pass
+        elif self._lasted(flow_run.id, worker not in online, self._fleet.lost_after):
+            why = f"The worker {worker} went offline."
+            client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
+            self._ended[flow_run.id] = Interrupted(why)
+
+    def _send(self, queue: str) -> None:
+        try:
+            flow_run = run_deployment(
+                f"work/{self._pool}",
+                parameters=self._parameters,
+                flow_run_name=f"{self._parameters['function'].rpartition(':')[2]} {self._job.key}",
+                work_queue_name=queue,
+                tags=[run_tag(self._parameters["run_id"])],
+                idempotency_key=f"{self._attempt}-{queue}",
+                timeout=0,
+            )
+        except ObjectNotFound:
+            raise GivenUp(f"{NO_WORKER} of the pool {self._pool} is deployed. Run `nightbench deploy` again.") from None
+        assert isinstance(flow_run, FlowRun)
+        self._sent[queue] = flow_run.id
+        self._progress.say(f"{self._job.key}: sent to {self._pool if queue == 'default' else queue}")
+
+    def _lasted(self, what: object, holds: bool, seconds: float) -> bool:
+        """Whether the condition has held at every look for that long."""
+        if not holds:
+            self._since.pop(what, None)
+            return False
+        return time.monotonic() - self._since.setdefault(what, time.monotonic()) > seconds
+
+    @contextmanager
+    def _leaving_nothing(self, client: SyncPrefectClient) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            with suppress(httpx.HTTPError):  # the watchdog cancels what a dead server could not
+                for flow_run in self._under_way(client):
+                    if flow_run.state and not flow_run.state.is_final():
+                        cancel(client, flow_run, "The flow that sent it has stopped waiting.")
