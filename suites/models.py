@@ -3,22 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-
-import torch
+from typing import Any
 
 from nightbench import Step, benchmark
-from nightbench.harness.backends import BACKENDS
-from nightbench.suites.workloads import WORKLOADS, build, preload_model
+from nightbench.suites.architectures import build, model_grid, preload_model
+from nightbench.suites.stepping import model_step, preload_step, usual_backends
 
 
-def grid(device: str) -> dict[str, list[str]]:
-    return {
-        "model": list(WORKLOADS),
-        "size": ["small" if device == "cpu" else "real"],
-        "mode": ["eval", "train"],
-        "backend": ["eager", "inductor"],
-        "dtype": ["float32", "bfloat16"],
-    }
+def grid(device: str) -> dict[str, list[Any]]:
+    return model_grid(device, usual_backends(device))
 
 
 def nightly(device: str) -> list[dict[str, object]]:
@@ -33,27 +26,11 @@ def nightly(device: str) -> list[dict[str, object]]:
     ]
 
 
-def preload(device: str, model: str, backend: str) -> None:
+def preload(device: str, model: str, mode: str, backend: str) -> None:
+    preload_step(device, mode, backend)
     preload_model(model)
-    BACKENDS[backend].preload(device)
 
 
 @benchmark(params=grid, nightly=nightly, preload=preload)
 def step(device: str, model: str, size: str, mode: str, backend: str, dtype: str) -> Iterator[Step]:
-    workload = build(model, size, device, getattr(torch, dtype))
-    module = workload.module.train(mode == "train")
-    forward = BACKENDS[backend].compile(module)
-
-    if mode == "eval":
-        with torch.no_grad():
-            yield Step(lambda: workload.logits(forward), work=workload.work)
-        return
-
-    optimizer = torch.optim.AdamW(module.parameters(), lr=1e-6)
-
-    def train() -> None:
-        workload.loss(forward).backward()
-        optimizer.step()
-        optimizer.zero_grad()
-
-    yield Step(train, work=workload.work)
+    yield from model_step(build(model, size, dtype, device), device, mode, backend)

@@ -1,22 +1,47 @@
-"""How a model is executed. Every suite takes its backends from here."""
+"""How a model is executed. Every suite takes its backends from here, and a new one is an entry in BACKENDS."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
+from nightbench.harness import xla
+from nightbench.harness.api import Skip
+from nightbench.harness.failures import SuiteError
+from nightbench.records import Metric
 
-@dataclass(frozen=True)
+Forward = Callable[..., Any]
+_DEVICE_NAMES = {"cpu": "a CPU", "cuda": "a GPU", "xla": "a TPU"}
+
+
+@dataclass(frozen=True, kw_only=True)
 class Backend:
-    compile: Callable[[Any], Any]
+    compile: Callable[[Forward], Forward]
+    devices: tuple[str, ...] = ("cpu", "cuda")
+    package: str = "torch"
+    lazy: bool = False  # whether the model and its inputs belong on the torch device "xla"
     preload: Callable[[str], object] = lambda device: None
+    metrics: Callable[[], list[Metric]] = list
 
 
-def _inductor(model: Any) -> Any:
-    import torch
+def backend_for(name: str, device: str) -> Backend:
+    """The backend with its compiler imported, or `Skip` if it cannot run here. It is safe in a `preload`."""
+    if name not in BACKENDS:
+        raise SuiteError(f"There is no backend '{name}'. Use one of: {', '.join(BACKENDS)}.")
+    backend = BACKENDS[name]
+    if device not in backend.devices:
+        raise Skip(f"the backend {name} needs {' or '.join(_DEVICE_NAMES[one] for one in backend.devices)}")
+    if not find_spec(backend.package):
+        raise Skip(f"the backend {name} needs {backend.package}, which this environment lacks. 'torch29' has it.")
+    backend.preload(device)
+    return backend
 
-    return torch.compile(model, dynamic=False)
+
+def _dynamo(**settings: str) -> Callable[[Forward], Forward]:
+    return lambda model: import_module("torch").compile(model, dynamic=False, **settings)
 
 
 def _preload_inductor(device: str) -> None:
@@ -28,7 +53,46 @@ def _preload_inductor(device: str) -> None:
         torch._inductor.cpu_vec_isa.pick_vec_isa()
 
 
+def _cudagraphs(model: Forward) -> Forward:
+    import torch
+
+    compiled = _dynamo(mode="reduce-overhead")(model)
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        # Gives up the last call's outputs. Otherwise one that awaits a backward pass keeps the graph from replaying.
+        torch.compiler.cudagraph_mark_step_begin()
+        return compiled(*args, **kwargs)
+
+    return forward
+
+
+def _cudagraph_skips() -> list[Metric]:
+    """Inductor quietly runs what it cannot capture without a CUDA graph."""
+    from torch._dynamo.utils import counters
+
+    return [Metric("cudagraph_skips", counters["inductor"]["cudagraph_skips"], "count")]
+
+
+def _xla(compile: Callable[[Forward], Forward]) -> Backend:
+    return Backend(
+        compile=compile,
+        devices=("cpu", "xla"),
+        package="torch_xla",
+        lazy=True,
+        preload=lambda device: xla.load(),
+        metrics=xla.metrics,
+    )
+
+
 BACKENDS = {
-    "eager": Backend(lambda model: model),
-    "inductor": Backend(_inductor, _preload_inductor),
+    "eager": Backend(compile=lambda model: model),
+    "inductor": Backend(compile=_dynamo(), preload=_preload_inductor),
+    "cudagraphs": Backend(compile=_cudagraphs, devices=("cuda",), preload=_preload_inductor, metrics=_cudagraph_skips),
+    "thunder": Backend(
+        compile=lambda model: import_module("thunder.dynamo").thunderfx(model, dynamic=False),
+        package="thunder",
+        preload=lambda device: import_module("thunder.dynamo"),
+    ),
+    "xla_lazy": _xla(lambda model: model),
+    "openxla": _xla(_dynamo(backend="openxla")),
 }

@@ -38,6 +38,12 @@ def assert_matches(actual: Any, expected: Any, tolerance: float | None = None, n
             raise Incorrect(f"{name} is {actual!r:.200}, and the reference is {expected!r:.200}")
 
 
+def tolerance_for(dtype: object) -> float:
+    """For a torch or NumPy dtype, or its name. Integers and booleans must be equal."""
+    name = str(dtype).removeprefix("torch.")
+    return _TOLERANCES.get(name, _TOLERANCES["float32"] if "complex" in name else 0.0)
+
+
 def relative_error(actual: Any, expected: Any) -> float:
     """The norm of the difference over the norm of the reference. Infinities must agree; a NaN never does."""
     actual, expected = _widened(actual), _widened(expected)
@@ -53,8 +59,7 @@ def _assert_arrays_match(actual: Any, expected: Any, tolerance: float | None, na
     if tuple(actual.shape) != tuple(expected.shape):
         raise Incorrect(f"{name} has the shape {tuple(actual.shape)}, and the reference {tuple(expected.shape)}")
     if tolerance is None:
-        dtypes = (str(array.dtype).removeprefix("torch.") for array in (actual, expected))
-        tolerance = max(_TOLERANCES.get(dtype, _TOLERANCES["float32"] * ("complex" in dtype)) for dtype in dtypes)
+        tolerance = max(tolerance_for(actual.dtype), tolerance_for(expected.dtype))
     error = relative_error(actual, expected)
     if not error <= tolerance:
         raise Incorrect(f"{name} differs from the reference: relative error {error:.3g}, tolerance {tolerance:.3g}")

@@ -7,6 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from nightbench.harness import xla
+
 
 def use_cache(folder: str) -> None:
     """Point the caches of compiled code at one folder, whose state the supervisor knows."""
@@ -21,11 +23,9 @@ def shared_caches() -> set[Path]:
 
 def count() -> int:
     """Rises whenever Dynamo, XLA or Triton compiles."""
-    total = 0
+    total, _ = xla.compilations()
     if dynamo := sys.modules.get("torch._dynamo.utils"):
         total += dynamo.counters["stats"]["unique_graphs"]
-    if (xla := sys.modules.get("torch_xla")) and (compiles := xla._XLAC._xla_metric_data("CompileTime")):
-        total += compiles[0]
     if "triton" in sys.modules and (kernels := Path(os.environ["TRITON_CACHE_DIR"])).is_dir():
         total += sum(1 for _ in kernels.iterdir())
     return total

@@ -2,42 +2,44 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import platform
-import sys
 from collections.abc import Callable
+from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import repeat
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+from nightbench.harness import xla
+from nightbench.harness.api import Skip
 from nightbench.harness.channel import Message
+from nightbench.harness.nvml import Monitor
+from nightbench.harness.processor import processor
 from nightbench.harness.resident import ResidentMemory
 from nightbench.records import PEAK_MEMORY, PEAK_RESERVED_MEMORY, Metric
 
 Work = Callable[[], object]
 
+_GOOGLE_VENDOR = "0x1ae0"
+_TPU_CHIPS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # PCI ids, from v2 on
 
-def usable_cores() -> list[int]:
-    return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
 
-
-def processor() -> str:
-    """The model and the number of usable cores. Clock rates and host names would change the key on a reboot."""
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    model = next((line.partition(":")[2] for line in lines if line.startswith("model name")), platform.machine())
-    cores = len(usable_cores())
-    return f"{' '.join(model.split())} ({cores} core{'s' * (cores > 1)})"
+def has_tpu() -> bool:
+    return any(
+        vendor.read_text().strip() == _GOOGLE_VENDOR and vendor.with_name("device").read_text().strip() in _TPU_CHIPS
+        for vendor in Path("/sys/bus/pci/devices").glob("*/vendor")
+    )
 
 
 class Device:
     torch_name = "cpu"
     times_each_call = False  # whether `time_call` is exact without batching
 
-    def __init__(self) -> None:
-        self._resident = ResidentMemory()
+    def __init__(self, resident: ResidentMemory | None = None) -> None:
+        self.resident = resident or ResidentMemory()
 
     @staticmethod
     def obstacle() -> str | None:
@@ -72,7 +74,7 @@ class Device:
 
     def memory(self, work: Work) -> list[Metric]:
         """This process's peaks during one more call."""
-        return _peaks(*self._resident.peaks(work))
+        return _peaks(*self.resident.peaks(work))
 
 
 class Cuda(Device):
@@ -85,6 +87,7 @@ class Cuda(Device):
 
         self._torch: Any = torch
         self._flush_buffer: Any = None
+        self._monitor = Monitor()
 
     @staticmethod
     def obstacle() -> str | None:
@@ -121,73 +124,82 @@ class Cuda(Device):
         self.wait()
         return float(start.elapsed_time(end)) / 1000
 
+    def observe(self) -> None:
+        self._monitor.observe()
+
+    def conditions(self) -> tuple[Message, str | None]:
+        self.wait()
+        seen, disturbed = self._monitor.conditions()
+        return {"gpu": seen}, disturbed
+
     def memory(self, work: Work) -> list[Metric]:
         cuda = self._torch.cuda
         self._flush_buffer = None
+        gc.collect()
         cuda.empty_cache()  # what autotuning and the flush had reserved is not the step's
+        # A CUDA graph replays into a pool of its own without asking the allocator, so all of that pool counts.
+        pools = [segment for segment in cuda.memory_snapshot() if any(segment["segment_pool_id"])]
+        in_graphs = sum(segment["total_size"] - segment["allocated_size"] for segment in pools)
+        allocated = cuda.memory_allocated()
         cuda.reset_peak_memory_stats()
         work()
-        return _peaks(cuda.max_memory_allocated(), cuda.max_memory_reserved())
+        return _peaks(max(cuda.max_memory_allocated(), allocated + in_graphs), cuda.max_memory_reserved())
 
 
 class XlaOnHost(Device):
     """Lazy tensors do nothing until they are flushed, and then only if the output is still alive."""
 
-    def wait(self) -> None:
-        import torch_xla
-        from torch_xla.core import xla_model
+    def __init__(self, resident: ResidentMemory | None = None) -> None:
+        super().__init__(resident)
+        self._xla = xla.load()
 
-        torch_xla.sync()
-        xla_model.wait_device_ops()
+    def wait(self) -> None:
+        self._xla.sync()
+        self._xla.core.xla_model.wait_device_ops()  # sync(wait=True) returns before the work is done
 
     def time(self, work: Work, calls: int) -> float:
-        import torch_xla
-
         def flushed() -> object:
             output = work()
-            torch_xla.sync()
+            self._xla.sync()
             return output
 
         return super().time(flushed, calls)
+
+    def conditions(self) -> tuple[Message, str | None]:
+        return {"pjrt_device": self._xla.runtime.device_type(), "fallback_ops": xla.fallback_ops()}, None
 
 
 class Tpu(XlaOnHost):
     torch_name = "xla"
 
+    def __init__(self) -> None:
+        os.environ["PJRT_DEVICE"] = "TPU"  # whatever the suite's `env` says: the record will name a TPU
+        super().__init__()
+
     @staticmethod
     def obstacle() -> str | None:
-        if not find_spec("torch_xla"):
-            return "torch_xla is not installed"
-        os.environ["PJRT_DEVICE"] = "TPU"
-        return None if find_spec("libtpu") else "libtpu is not installed; require torch_xla[tpu]"
+        missing = next((name for name in ("torch_xla", "libtpu") if not find_spec(name)), None)
+        return missing and f"{missing} is not installed. The built-in environment 'tpu' has it"
 
     @staticmethod
     def identify() -> Message:
-        from torch_xla.core import xla_model
-
-        libtpu = __import__("libtpu")
-        return {"hardware": xla_model.xla_device_kind(), "driver": f"libtpu {getattr(libtpu, '__version__', '')}"}
-
-    def __init__(self) -> None:
-        os.environ["PJRT_DEVICE"] = "TPU"
+        return {"hardware": Tpu()._xla.core.xla_model.xla_device_kind(), "driver": f"libtpu {version('libtpu')}"}
 
     def memory(self, work: Work) -> list[Metric]:
-        from torch_xla.core import xla_model
-
-        return _peaks(xla_model.get_memory_info()["peak_bytes_used"], None)
+        """The peak since the process began, because the runtime cannot reset it."""
+        return _peaks(self._xla.core.xla_model.get_memory_info(self._xla.device())["peak_bytes_used"], None)
 
 
 DEVICES: dict[str, type[Device]] = {"cpu": Device, "cuda": Cuda, "tpu": Tpu}
 
 
 def refine(device: Device) -> Device:
-    """The device to time with, now that set-up is done: a benchmark on a CPU or GPU worker may have started XLA."""
-    xla = sys.modules.get("torch_xla")
-    if isinstance(device, XlaOnHost) or not (xla and xla._XLAC._xla_runtime_is_initialized()):
+    """The device to time with, now that set-up has shown whether the benchmark uses XLA."""
+    if isinstance(device, XlaOnHost) or not xla.is_running():
         return device
-    lazy = XlaOnHost()
-    lazy._resident = getattr(device, "_resident", lazy._resident)
-    return lazy
+    if isinstance(device, Cuda):
+        raise Skip('torch_xla would run on the CPU, and the record would name the GPU. Set device = "cpu".')
+    return XlaOnHost(device.resident)
 
 
 def _peaks(allocated: int | None, reserved: int | None) -> list[Metric]:
