@@ -47,7 +47,8 @@ def speedup(
     from nightbench.formats.times import parse_time
     from nightbench.report.output import writing
     from nightbench.report.speedup import show
-    from nightbench.report.speedup_data import Request, compare
+    from nightbench.report.speedup_data import compare
+    from nightbench.report.speedup_groups import Request
     from nightbench.store import Store
 
     if baseline in ("oldest", "latest"):

@@ -19,6 +19,7 @@ import duckdb
 from nightbench.formats.rows import Row, Supplied
 from nightbench.formats.source import Source
 from nightbench.formats.units import Unit, parse_unit
+from nightbench.formats.words import flat
 from nightbench.paths import digest
 from nightbench.records import LATENCY, PEAK_MEMORY, Case, Metric, encode_params
 from nightbench.redaction import redact
@@ -101,8 +102,9 @@ class Batch:
             "warmup": [sample * reading["times"] / reading["over"] for sample in row.warmup] or None,
             "context": redact(json.dumps(row.context)) if row.context else None,
         }
-        self._points.append(json.dumps(point | reading, ensure_ascii=False))
-        self._points[-1].encode()  # fails on half a surrogate pair, while the file at fault is still known
+        # Half a surrogate pair must fail here, while the file at fault is still known.
+        json.dumps(vars(row) | {"samples": 0, "warmup": 0}, default=str, ensure_ascii=False).encode()
+        self._points.append(json.dumps(point | reading))
         self.files[-1].rows += 1
 
     def run_of(
@@ -110,7 +112,10 @@ class Batch:
     ) -> int:
         file = self.files[-1]
         label, commit = self.supplied.label or label, commit or self.supplied.commit
-        if moment := timestamp or self.supplied.time:
+        moment = timestamp or self.supplied.time
+        if file.runs and bool(moment) == bool(file.undated):
+            raise ValueError("some results have a timestamp and some have none. Fill them in, or give --time.")
+        if moment:
             family = f"import-{moment:%Y%m%d-%H%M%S}-{digest(file.format, moment.microsecond)[:6]}"
             run = ImportedRun(family, moment, label, commit, branch)
         else:
@@ -129,7 +134,7 @@ class Batch:
         metric = row.metric or _METRICS.get(unit.base) or ("throughput" if unit.base.endswith("/s") else "value")
         hardware = row.hardware or supplied.hardware or row.vague_hardware or UNKNOWN_HARDWARE
         file.hardware.add(hardware)
-        params = {**supplied.params, **row.params}
+        params = {name: flat(value) for name, value in {**supplied.params, **row.params}.items()}
         series = Series(
             supplied.suite or row.suite,
             row.benchmark,
@@ -204,11 +209,10 @@ class Batch:
         # By way of a file: DuckDB takes Python's own values one at a time, and imports pandas to look at them.
         path = self.scratch / "rows.jsonl"
         with path.open("w", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        longest = max(path.stat().st_size.bit_length(), 20)
+            longest = max((file.write(f"{line}\n") for line in lines), default=0)
         return (
             f"read_json({literal_path(path)}, format = 'newline_delimited', columns = {dict(columns)}, "
-            f"hive_partitioning = false, maximum_object_size = {1 << min(longest, 26)})"
+            f"hive_partitioning = false, maximum_object_size = {longest + (1 << 20)})"
         )
 
 

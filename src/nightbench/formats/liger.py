@@ -1,5 +1,6 @@
 """Liger-Kernel's all_benchmark_data.csv."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from datetime import datetime
@@ -8,7 +9,7 @@ from typing import Any
 from nightbench.formats.fields import embedded_object
 from nightbench.formats.rows import Row
 from nightbench.formats.source import Source
-from nightbench.formats.words import failure, settings, typed
+from nightbench.formats.words import failure, settings
 from nightbench.records import LATENCY, PEAK_MEMORY, encode_params
 
 NAME = "Liger CSV"
@@ -39,7 +40,7 @@ def _row(source: Source, cells: dict[str, str]) -> Row:
     own = {
         "provider": cells["kernel_provider"],
         "mode": cells.get("kernel_operation_mode"),
-        cells.get("x_name") or "x": typed(cells["x_value"]),
+        cells.get("x_name") or "x": _size(source, cells["x_value"]),
     }
     config = embedded_object(cells.get(_CONFIG), _CONFIG)
     params = {f"config_{name}" if name in own else name: value for name, value in config.items()} | own
@@ -58,3 +59,9 @@ def _row(source: Source, cells: dict[str, str]) -> Row:
         context={name: item for name, item in context.items() if item},
     )
     return replace(row, **failure(cells["y_value_50"])) if value is None else row
+
+
+def _size(source: Source, text: str) -> str | float:
+    """It can also be a model's name."""
+    number = None if re.search(r"[^\W\d]", text) else source.number(text)
+    return text if number is None else int(number) if number.is_integer() else number

@@ -17,7 +17,7 @@ NAME = "PyTorch v3 records"
 # Free text and the addresses of one run's machines, which would start a new series each time.
 _NOT_PARAMS = ("description", "device", "arch", "benchmark_config", "args", "failure_type", "job_conclusion")
 _UNIT_IN_NAME = re.compile(r".*\((.+)\)|.*_([mun]s|s|seconds|[kmg]i?b|bytes)", re.IGNORECASE)
-_HIGHER = re.compile(r"speedup|throughput|per_?sec|accuracy|bandwidth|flops|compression|(^|_)([tqf]ps|mfu)", re.I)
+_HIGHER = re.compile(r"speedup|throughput|per_?s(ec|$)|accuracy|bandwidth|flops|compression|(^|_)([tqf]ps|mfu)", re.I)
 _MODES = {"eval": "inference", "train": "training"}
 
 

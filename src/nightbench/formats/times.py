@@ -31,6 +31,8 @@ def parse_time(value: object, zone: tzinfo = UTC, order: DateOrder | None = None
         if len(dates) > 1:
             raise ValueError(f"the date '{text}' could be {' or '.join(sorted(dates))}. Give --date-order dmy or mdy.")
         text = dates.pop() + match[5] if dates else ""
+    if re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", text):
+        raise ValueError(f"'{text}' is a spreadsheet's count of days, from 1900 or from 1904. Format it as a date.")
     try:
         moment = _parse(text)
         if moment.year in _YEARS:

@@ -1,6 +1,7 @@
 """Units as people write them, and their base units."""
 
 import re
+import unicodedata
 from functools import cache
 from typing import NamedTuple
 
@@ -51,7 +52,8 @@ _STEPS = ("op", "it", "iter", "iteration", "step", "call", "batch")
 @cache
 def parse_unit(text: str) -> Unit:
     """The base unit. One that is not known is kept as it was written."""
-    top, *bottoms = re.split(r"\s*/\s*|\s+per\s+", text.strip(), maxsplit=1, flags=re.IGNORECASE)
+    text = unicodedata.normalize("NFKC", text).strip().removesuffix(".")  # of the two micro signs, makes one
+    top, *bottoms = re.split(r"\s*/\s*|\s+per\s+", text, maxsplit=1, flags=re.IGNORECASE)
     unit = _simple(top)
     if not bottoms or (unit.base in ("s", "B", "J") and bottoms[0].lower() in _STEPS):
         return unit
@@ -63,6 +65,6 @@ def parse_unit(text: str) -> Unit:
 
 
 def _simple(text: str) -> Unit:
-    word = text.casefold()  # which also makes one letter of the two that stand for micro
+    word = text.casefold()
     unit = _BY_EXACT_CASE.get(text) or _UNITS.get(word) or (_UNITS.get(word.removesuffix("s")) if word[3:] else None)
     return unit if unit and not _BITS.fullmatch(text) else Unit(text, known=not text)

@@ -1,6 +1,7 @@
 """Other tools' words for failures, modes and types, in the terms of the built-in suites."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -39,7 +40,15 @@ def typed(text: str) -> str | int | float | bool:
     return {"true": True, "false": False}.get(text.lower(), text)
 
 
-def _setting(name: str, value: Any) -> str | int | float | bool:
+def flat(value: Any) -> Any:
+    """A parameter as a JSON scalar."""
+    nested = isinstance(value, dict | list) or (isinstance(value, float) and not math.isfinite(value))
+    return json.dumps(value, sort_keys=True) if nested else value
+
+
+def _setting(name: str, value: Any) -> Any:
     if isinstance(value, str):
         return _SPELLINGS.get(name, {}).get(value, value.removeprefix("torch.") if name == "dtype" else value)
-    return value if isinstance(value, int | float) else json.dumps(value, sort_keys=True)
+    if name == "batch_size" and isinstance(value, float) and value.is_integer():
+        return int(value)  # pandas writes 16.0 in a column that has gaps
+    return flat(value)

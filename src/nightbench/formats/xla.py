@@ -35,7 +35,7 @@ def read(source: Source) -> Iterator[Row]:
         else:
             yield _timed(row, [total / steps for total in totals])
             if row.params["backend"] != "eager":
-                yield replace(row, metric=COMPILE_TIME, value=max(0, totals[0] - statistics.median(totals[1:])))
+                yield replace(row, metric=COMPILE_TIME, value=max(totals[0] - statistics.median(totals[1:]), 0))
             for key, metric in _TIMES.items():
                 if samples := fields.numbers(metrics, key):
                     yield _timed(replace(row, metric=metric), samples)

@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import Any
 
 from nightbench.analysis.speedup import Estimate, Summary
-from nightbench.report.speedup_data import Comparison, Request
+from nightbench.report.speedup_data import Comparison
+from nightbench.report.speedup_groups import Request
 from nightbench.report.tables import Format, print_json, print_rows
 from nightbench.report.text import counted, markdown_text, printable
 
@@ -43,7 +44,8 @@ def notes(comparison: Comparison, request: Request) -> list[str]:
     shown = {one.backend for one in speedups.summaries if one.geomean}
     numbers = "percentiles" if request.view == "percentiles" else "geomeans"
     if speedups.covered:
-        lines = [f"All {numbers} cover the same {counted(len(speedups.covered), 'model')}."]
+        models = counted(len(speedups.covered), "model") if speedups.covered[1:] else "model"
+        lines = [f"All {numbers} cover the same {models}."]
     else:
         lines = [f"There are no {numbers}, since no case has a speedup for each backend. Choose fewer with --backend."]
     lines += [f"Left out: {model} ({reason})." for model, reason in speedups.left_out.items()]

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from nightbench.report.speedup import GEOMEAN, PERCENTILES, model_rows, notes, summary_rows, title
-from nightbench.report.speedup_data import Comparison, Request
+from nightbench.report.speedup_data import Comparison
+from nightbench.report.speedup_groups import Request
 from nightbench.report.text import printable
 
 Specification = dict[str, Any]
@@ -23,7 +24,7 @@ def chart(comparisons: Sequence[Comparison], request: Request) -> Specification:
     for one in comparisons:
         lines = textwrap.wrap(printable(" ".join(notes(one, request))), 120, max_lines=_MOST_NOTE_LINES)
         heading = {"text": printable(title(one, request)), "subtitle": lines, "anchor": "start", "offset": 10}
-        own = colour | {"legend": {"values": [printable(name) for name in one.backends]}}
+        own = colour | {"legend": {"values": [printable(name) for name in one.backends], "symbolOpacity": 1}}
         panel = _by_model(one, request, own) if request.view == "latest" else _over_time(one, request, own)
         panels.append(panel | {"title": heading, "width": _WIDTH})
     return {"vconcat": panels, "spacing": 36, "padding": 16, "resolve": {"legend": {"color": "independent"}}}
@@ -57,7 +58,15 @@ def _by_model(comparison: Comparison, request: Request, colour: Specification) -
 
 def _over_time(comparison: Comparison, request: Request, colour: Specification) -> Specification:
     rows = _plotted(summary_rows(comparison, request))
-    time = {"field": "timestamp", "type": "temporal", "title": "UTC", "scale": {"type": "utc", "padding": 16}}
+    time: Specification = {
+        "field": "timestamp",
+        "type": "temporal",
+        "title": "UTC",
+        "scale": {"type": "utc", "padding": 16},
+    }
+    moments = [row["timestamp"] for row in rows]
+    days = (max(moments) - min(moments)) / 86_400_000
+    time["axis"] = {"format": "%Y-%m-%d" if days > 5 else "%Y-%m-%d %H:%M", "tickCount": 5}
     middle, low, high = ("p50", "p5", "p95") if request.view == "percentiles" else ("speedup", "low", "high")
     up = _speedups(rows, middle) | {"title": "median speedup, with p5 to p95" if middle == "p50" else "geomean speedup"}
     place = {"x": time, "color": colour}
@@ -88,8 +97,13 @@ def _plotted(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _speedups(rows: list[dict[str, Any]], field: str) -> Specification:
     """Logarithmic, so that twice as fast and twice as slow are as far from 1."""
     values = [1, *(row[name] for row in rows for name in ("low", "high", *PERCENTILES) if row.get(name))]
-    scale = {"type": "log", "domain": [min(values) / 1.1, max(values) * 1.1], "nice": False}
-    axis = {"labelExpr": "datum.label && datum.label + '×'", "format": "~g", "labelOverlap": True}
+    least, most = min(values) / 1.1, max(values) * 1.1
+    scale = {"type": "log", "domain": [least, most], "nice": False}
+    axis: Specification = {"labelExpr": "datum.value + '×'", "labelOverlap": True}
+    if most / least > 3:  # Vega-Lite's own ticks would then all lie on one side of 1
+        steps = (1, 1.5, 2, 3, 5, 7) if most / least < 30 else (1, 3)
+        ticks = (round(step * 10.0**power, 6) for power in range(-4, 6) for step in steps)
+        axis["values"] = [tick for tick in ticks if least <= tick <= most]
     return {"field": field, "type": "quantitative", "title": "speedup", "scale": scale, "axis": axis}
 
 

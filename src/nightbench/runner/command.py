@@ -18,7 +18,7 @@ from nightbench.errors import InputError, suggest
 from nightbench.formats.reading import read_files
 from nightbench.formats.rows import Supplied
 from nightbench.formats.supplying import supply
-from nightbench.harness.devices import processor, usable_cores
+from nightbench.harness.processor import processor, usable_cores
 from nightbench.paths import digest
 from nightbench.records import Case, Metric, Profile, Result, now
 from nightbench.redaction import redact
@@ -75,7 +75,7 @@ def command_results(
     """Run the suite once, and give its results with these further fields. Raises Failure if it does not succeed."""
     suite = config.suites[name]
     slots = _slots(suite)
-    options = _options(name, suite)
+    supplied = _supplied(name, suite)
     with tempfile.TemporaryDirectory(prefix="nightbench-") as scratch:
         places = {
             "output": str(Path(scratch, _OUTPUT)),
@@ -88,9 +88,9 @@ def command_results(
             started = now().replace(microsecond=0)
             failure, log = _execute(config, suite, environment, slots, locks, places)
         readings = []
-        supplied = replace(supply(**options), time=started, zone=started.astimezone().tzinfo or UTC)
+        supplied = replace(supplied, time=started, zone=started.astimezone().tzinfo or UTC)
         for path in sorted(Path(scratch).rglob("*")):
-            if path.suffix in _SUFFIXES and path.is_file():
+            if (path.suffix in _SUFFIXES or path.name.startswith(_OUTPUT)) and path.is_file():
                 try:
                     readings += _read(path, supplied, started)
                 except InputError as error:
@@ -122,11 +122,17 @@ def _slots(suite: SuiteConfig) -> list[Slot]:
     return slots[: suite.devices]
 
 
-def _options(name: str, suite: SuiteConfig) -> dict[str, Any]:
+def _supplied(name: str, suite: SuiteConfig) -> Supplied:
     """What the output lacks, as `nightbench import` takes it."""
     for key in suite.options.keys() - _OPTIONS:
         raise Failure("failed", f"suites.{name}.options.{key}: unknown key. {suggest(key, _OPTIONS)}")
-    return {key: [*map(str, value if isinstance(value, list) else [value])] for key, value in suite.options.items()}
+    options: dict[str, Any] = {
+        key: [*map(str, value if isinstance(value, list) else [value])] for key, value in suite.options.items()
+    }
+    try:
+        return supply(**options)
+    except InputError as error:
+        raise Failure("failed", f"suites.{name}.options: {error}") from None
 
 
 def _execute(
