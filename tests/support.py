@@ -1,6 +1,8 @@
 """Helpers that several test modules share."""
 
+import contextlib
 import functools
+import io
 import json
 import os
 import shutil
@@ -14,6 +16,7 @@ from unittest import mock
 
 import pytest
 
+from nightbench.cli.sql import sql as sql_command
 from nightbench.config.loading import load_config
 from nightbench.paths import cache_folder
 from nightbench.runner.environments import Environments
@@ -35,7 +38,10 @@ def nightbench(*arguments, code=0, timeout=300, **options):
 
 
 def sql(query):
-    return json.loads(nightbench("sql", query, "--format", "json").stdout)
+    """The rows that `nightbench sql --format json` prints, without the cost of a process."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        sql_command(query, "json")
+    return json.loads(printed.getvalue())
 
 
 def write(path, text):

@@ -8,9 +8,10 @@ from nightbench.harness.checking import assert_matches
 from nightbench.records import Metric
 
 if TYPE_CHECKING:
-    from nightbench.store.frames import query, results
+    from nightbench.store.frames import query as query
+    from nightbench.store.frames import results as results
 
-__all__ = ["Incorrect", "Metric", "Skip", "Step", "assert_matches", "benchmark", "query", "results"]
+__all__ = ["Incorrect", "Metric", "Skip", "Step", "assert_matches", "benchmark"]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,9 +15,13 @@ def without_credentials(text: str) -> str:
     return _CREDENTIALS.sub("", text)
 
 
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name))
+
+
 def redact(text: str, also: Iterable[str] = ()) -> str:
     """The text without URL credentials, the values of secret-looking variables, and the values in `also`."""
-    secrets = [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+    secrets = [value for name, value in os.environ.items() if is_secret_name(name)]
     for secret in sorted([*secrets, *also], key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***")

@@ -20,6 +20,7 @@ from nightbench.cli.options import (
 from nightbench.errors import IncompleteRun, InputError, NightbenchError
 
 if TYPE_CHECKING:
+    from nightbench.records import Run
     from nightbench.report.tables import Format
     from nightbench.store import Store
 
@@ -83,9 +84,22 @@ def conclude(store: Store, run_id: str, output_format: Format) -> None:
 
     summary = Summary(store, run_id)
     summary.show(output_format)
+    if summary.run.origin != "run" and output_format in ("table", "markdown"):
+        _print_news(store, summary.run, output_format)
     if summary.troubles:
         sys.stdout.flush()
         raise IncompleteRun(run_id, summary.troubles)
+
+
+def _print_news(store: Store, run: Run, output_format: Format) -> None:
+    from nightbench.report.news import news_markdown, news_text
+    from nightbench.store.findings import load_findings
+
+    findings = load_findings(store)
+    new = [finding for finding in findings if finding.raised_run == run.id]
+    recovered = [finding for finding in findings if finding.harmful and finding.recovered_at == run.timestamp]
+    if news := (news_text if output_format == "table" else news_markdown)(new, recovered):
+        print(f"\n{news}")
 
 
 @commands.command("list", rich_help_panel=SET_UP)

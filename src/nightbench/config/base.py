@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 from pydantic_core import PydanticCustomError
 
 from nightbench.errors import suggest
@@ -48,6 +48,11 @@ def lowered(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Fraction = Annotated[float, BeforeValidator(parse_fraction)]
+def _spell_fraction(value: float) -> float | str:
+    """So that it reads back: a bare number of 1 or more is refused, as a percentage without its sign."""
+    return value if value < 1 else f"{value * 100:f}%"
+
+
+Fraction = Annotated[float, BeforeValidator(parse_fraction), PlainSerializer(_spell_fraction, when_used="json")]
 Seconds = Annotated[float, Field(gt=0), BeforeValidator(parse_seconds)]
 Strings = Annotated[list[str], BeforeValidator(_listed)]  # one string stands for a list of one

@@ -20,6 +20,7 @@ from nightbench.config.report import ReportConfig
 from nightbench.config.slack import SlackConfig
 from nightbench.config.suites import SuiteConfig
 from nightbench.errors import InputError, suggest
+from nightbench.harness.processor import has_tpu
 from nightbench.redaction import redact
 
 _BUILT_IN = tomllib.loads(files("nightbench.suites").joinpath("builtin.toml").read_text())
@@ -115,10 +116,9 @@ def _complete(config: Config, suites: dict[str, SuiteConfig]) -> Config:
 def _share_torchbench(suites: dict[str, SuiteConfig]) -> None:
     """The xla suite runs TorchBench's models too, from the same setting."""
     options = next((suite.options for suite in suites.values() if suite.source == "torchbench"), {})
-    shared = {key: options[key] for key in ("repo", "ref") if key in options}
     for name, suite in suites.items():
         if suite.source == "xla" and "repo" not in suite.options:
-            suites[name] = suite.model_copy(update={"options": shared | suite.options})
+            suites[name] = suite.model_copy(update={"options": options | suite.options})
 
 
 def _complete_suite(name: str, suite: SuiteConfig, config: Config) -> SuiteConfig:
@@ -127,6 +127,8 @@ def _complete_suite(name: str, suite: SuiteConfig, config: Config) -> SuiteConfi
     source = None if suite.command else suite.source or name
     if source in built_in():
         given = suite.model_dump(exclude_unset=True)
+        if source == "xla" and (suite.device == "tpu" or (not suite.device and has_tpu())):
+            given.setdefault("environment", "tpu")
         return SuiteConfig(**_BUILT_IN["suites"][source] | given | {"source": source})
     if source and not Path(source := discovery.locate(source, config.folder)).is_file():
         if not suite.source:

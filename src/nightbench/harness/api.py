@@ -33,6 +33,7 @@ class Step:
     work: what one call gets done, such as `{"tokens": 512}`, which gives the metric `tokens_per_second`.
     metrics: is given the median latency once timing is over, and returns metrics of your own.
     reset: runs before every call, so that no state carries over.
+    context: plain facts to store with the result, such as a batch size that the model chose.
     """
 
     run: Callable[[], object]
@@ -43,6 +44,7 @@ class Step:
     work: Mapping[str, float] = field(default_factory=dict)
     metrics: Callable[[float], Iterable[Metric]] | None = None
     reset: Callable[[], object] | None = None
+    context: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

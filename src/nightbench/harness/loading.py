@@ -8,8 +8,7 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,10 +26,10 @@ class Suite:
         module = importlib.import_module(f"nightbench.suites.{source}") if built_in else _import(Path(source), folder)
         self.path = str(module.__file__)
         self.options = options
+        self.devices: list[str] = list(getattr(module, "DEVICES", DEVICES))
         self.benchmarks: dict[str, Benchmark] = {}
-        groups: list[Any] = [value if isinstance(value, list | tuple) else [value] for value in vars(module).values()]
-        for found in chain.from_iterable(groups):
-            if isinstance(found, Benchmark) and self.benchmarks.setdefault(found.name, found) is not found:
+        for found in _benchmarks_in(vars(module).values()):
+            if self.benchmarks.setdefault(found.name, found) is not found:
                 raise SuiteError(f"{_place(found)}: two benchmarks are named '{found.name}'. Rename one.")
         if not self.benchmarks:
             raise SuiteError(f"{self.path} has no benchmark. Put @benchmark above a function that returns a callable.")
@@ -68,11 +67,24 @@ class Suite:
         tree = ast.parse(path.read_bytes())
         functions = {benchmark.function.__name__ for benchmark in self.benchmarks.values()}
         statements = [(getattr(node, "name", None), _text(node, functions)) for node in tree.body]
+        for name in functions:
+            # The second definition has replaced the first, which would silently go unmeasured.
+            if again := [node.lineno for node in tree.body if getattr(node, "name", None) == name][1:]:
+                raise SuiteError(f"{self.path}, line {again[0]}: two benchmarks are named '{name}'. Rename one.")
         hashes = {}
         for name, benchmark in self.benchmarks.items():
             own = [text for owner, text in statements if owner == benchmark.function.__name__ or owner not in functions]
             hashes[name] = hashlib.sha256("\n".join(own).encode() + helpers).hexdigest()[:16]
         return hashes
+
+
+def _benchmarks_in(values: Iterable[object]) -> Iterator[Benchmark]:
+    """A module holds benchmarks by name, or in a list where it makes them in a loop."""
+    for value in values:
+        if isinstance(value, Benchmark):
+            yield value
+        elif isinstance(value, list):
+            yield from (item for item in value if isinstance(item, Benchmark))
 
 
 def _text(node: ast.stmt, benchmarks: set[str]) -> str:

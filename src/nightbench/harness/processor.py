@@ -1,9 +1,12 @@
-"""The CPU that this process may use."""
+"""The processors of this machine, as far as they can be seen without any library."""
 
 import os
 import platform
 import sys
 from pathlib import Path
+
+_GOOGLE_VENDOR = "0x1ae0"
+_TPU_CHIPS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # PCI ids, from v2 on
 
 
 def usable_cores() -> list[int]:
@@ -17,3 +20,10 @@ def processor() -> str:
     model = next((line.partition(":")[2] for line in lines if line.startswith("model name")), platform.machine())
     cores = len(usable_cores())
     return f"{' '.join(model.split())} ({cores} core{'s' * (cores > 1)})"
+
+
+def has_tpu() -> bool:
+    return any(
+        vendor.read_text().strip() == _GOOGLE_VENDOR and vendor.with_name("device").read_text().strip() in _TPU_CHIPS
+        for vendor in Path("/sys/bus/pci/devices").glob("*/vendor")
+    )

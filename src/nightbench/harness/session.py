@@ -47,8 +47,10 @@ class Session:
 
     def describe(self, devices: list[str], overrides: Grid) -> Message:
         """The first of these devices that this environment can use, and the suite's cases on it."""
+        usable = self._suite.devices
         for kind in devices:
-            if not (obstacle := DEVICES[kind].obstacle()):
+            obstacle = DEVICES[kind].obstacle() if kind in usable else f"it runs on {' or '.join(usable)} only"
+            if not obstacle:
                 return {"device": kind, **DEVICES[kind].identify(), "cases": self._suite.listing(kind, overrides)}
         raise SuiteError(f"The suite needs the device '{devices[-1]}', but {obstacle}.")
 
@@ -72,7 +74,8 @@ class Session:
         self._timer = Timer(self._step, self._device, micro=declared.micro)
         first_call = self._timer.first_call()
         filled = compilation.shared_caches() != shared_caches
-        return {"first_call": first_call, "disturbed": "the compiler was still setting itself up" if filled else None}
+        disturbed = "the compiler was still setting itself up" if filled else None
+        return {"first_call": first_call, "disturbed": disturbed, "group": os.getpgrp()}
 
     def warm_up(self, seconds: float) -> Message:
         return {"samples": self._timer.warm_up(seconds)}
@@ -96,7 +99,7 @@ class Session:
         if len({metric.name for metric in metrics} | {"latency"}) <= len(metrics):
             raise SuiteError(f"Each metric needs a name of its own, beside latency: {[one.name for one in metrics]}.")
         conditions, disturbed = self._device.conditions()
-        context = self._context() | conditions
+        context = dict(step.context) | self._context() | conditions
         return {"metrics": [asdict(_plain(metric)) for metric in metrics], "context": context, "disturbed": disturbed}
 
     def check(self) -> Message:

@@ -11,10 +11,15 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MARKDOWN = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 
 
+def scale_of(value: float, unit: str) -> tuple[float, str]:
+    """The size and the name of the unit or prefix that suits this value, such as (1e-3, "ms")."""
+    scales = _SCALES.get(unit, _PREFIXES)
+    return next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
+
+
 def quantity(value: float, unit: str) -> str:
     """Three significant digits, such as `12.3 ms`, `1.50 GiB` or `4.20k tokens/s`."""
-    scales = _SCALES.get(unit, _PREFIXES)
-    size, name = next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
+    size, name = scale_of(value, unit)
     scaled = value / size
     whole = abs(scaled) >= 99.95 or (size == 1 and unit != "s" and scaled == int(scaled))
     digits = f"{scaled:.0f}" if whole else f"{scaled:#.3g}"

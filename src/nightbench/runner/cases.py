@@ -1,10 +1,12 @@
 """Drives one live case through its steps: set up, warm up, sample, finish."""
 
+import os
 import re
+import signal
 import socket
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -31,6 +33,7 @@ class LiveCase:
         arguments = listing.cases[case].arguments
         reply = process.ask("set_up", benchmark=case.benchmark, params=arguments, device=listing.device, cache=cache)
         self._first_call = Metric(WARM_COMPILE_TIME if cache_was_filled else COMPILE_TIME, reply["first_call"], "s")
+        self._group: int = reply["group"]
         self.disturbed: str | None = reply["disturbed"]  # why the case should be measured again
         self.warmup: list[float] = process.ask("warm_up", seconds=host.suite.budget)["samples"]
         self.samples: list[float] = []
@@ -45,6 +48,14 @@ class LiveCase:
         self._recompiles += reply["compilations"]
         self._recompiles_in_samples += reply["compilations"]
         return turn
+
+    def pause(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._group, signal.SIGSTOP)
+
+    def resume(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._group, signal.SIGCONT)
 
     def sample_enough(self) -> None:
         """Sample until the median is as precise as the suite asks, or its budget is spent."""
@@ -71,12 +82,10 @@ class LiveCase:
         """Seconds in each torch operator for one call. The trace is saved if a path is given."""
         return dict(self.process.ask("profile", trace=trace)["operators"])
 
-    def finish(self, trace: Path | None = None, **fields: Any) -> Result:
+    def finish(self, **fields: Any) -> Result:
         """Read the memory, check the output, and give the result with these further fields."""
         latency = Metric(LATENCY, median(self.samples), "s", samples=self.samples, warmup=self.warmup)
         reply = self.process.ask("read_metrics", latency=latency.value)
-        if trace:
-            self.profile(trace)
         self.process.ask("check")
         self.disturbed = self.disturbed or reply["disturbed"]
         context = reply["context"] | {
@@ -100,18 +109,28 @@ class LiveCase:
 
 
 @contextmanager
-def live_case(host: Host, case: Case, locks: Sequence[int], *, warm_cache: bool) -> Iterator[LiveCase]:
-    with host.compile_cache(case, warm=warm_cache) as (cache, filled), host.start(case, locks) as process:
+def live_case(
+    host: Host, case: Case, locks: Sequence[int], *, warm_cache: bool, side: str | None
+) -> Iterator[LiveCase]:
+    with host.compile_cache(case, warm=warm_cache, side=side) as (cache, filled), host.start(case, locks) as process:
         yield LiveCase(host, case, process, str(cache), filled)
 
 
-def measure_case(host: Host, case: Case, locks: Sequence[int], **fields: Any) -> tuple[Result, str | None]:
+def measure_case(
+    host: Host, case: Case, locks: Sequence[int], *, warm_cache: bool | None = None, **fields: Any
+) -> tuple[Result, str | None]:
     """The case's result, whatever becomes of it, and the reason to measure it again if there is one."""
     started = time.monotonic()
+    warm = host.suite.compile_cache == "warm" if warm_cache is None else warm_cache
     try:
-        with live_case(host, case, locks, warm_cache=host.suite.compile_cache == "warm") as live:
+        with live_case(host, case, locks, warm_cache=warm, side=fields.get("side")) as live:
             live.sample_enough()
-            return live.finish(_trace_path(host, case), **fields), live.disturbed
+            result, disturbed = live.finish(**fields), live.disturbed
+        if (trace := _trace_path(host, case)) and not disturbed:
+            # In another process: the profiler would add to the memory, and reading that slows the allocator.
+            with live_case(host, case, locks, warm_cache=warm, side=None) as live:
+                live.profile(trace)
+        return result, disturbed
     except Failure as failure:
         return failed_outcome(host, case, failure, duration=time.monotonic() - started, **fields), None
 

@@ -87,7 +87,6 @@ class Host:
         self.slot = slot
         self.folder = config.folder
         self._parent: Process | None = None
-        self._listing: Listing | None = None
         self._stack = ExitStack()
         self._caches = Shelf("compiled", 2 * config.keep_environments)
         # The compiler's probes of the machine last as long as the packages, and compiled code as the commit.
@@ -115,10 +114,23 @@ class Host:
         checkouts.prune()
         return options | {"checkout": str(folder)}
 
-    @property
+    @cached_property
     def listing(self) -> Listing:
-        self._listing = self._listing or self._list()
-        return self._listing
+        return self._list()
+
+    def settle(self) -> Listing:
+        """Take the slot and list the cases. Move to the CPU if the environment can use nothing better."""
+        with machine.hold(self.slot):
+            listing = self.listing
+        self.require(listing.device, self.slot if listing.device == self.slot.kind else machine.CPU)
+        return listing
+
+    def require(self, device: DeviceKind, slot: Slot) -> None:
+        """Use this device and no other from now on."""
+        self.suite = self.suite.model_copy(update={"device": device})
+        if slot != self.slot:
+            self.slot = slot
+            self.restart()
 
     @contextmanager
     def start(self, case: Case | None, locks: Sequence[int] = ()) -> Iterator[Process]:
@@ -147,12 +159,12 @@ class Host:
             yield process
 
     @contextmanager
-    def compile_cache(self, case: Case, *, warm: bool) -> Iterator[tuple[Path, bool]]:
+    def compile_cache(self, case: Case, *, warm: bool, side: str | None) -> Iterator[tuple[Path, bool]]:
         """A folder for the case's compiled code, and whether it is already filled."""
         self._living_parent()
         # An interpreter that we did not build can change without its lock showing it, so its caches do not last.
         lock = self.environment.lock
-        key = digest(self.listing.hardware, case.key, self.listing.cases[case].code_hash)
+        key = digest(side, self.listing.hardware, case.key, self.listing.cases[case].code_hash)
         folder = (self._compiled if warm and not lock.interpreter else self._scratch) / f"case-{key}"
         filled = folder / ".filled"
         if not (warm and filled.exists()):

@@ -53,3 +53,10 @@ def pins_of(requirements: str) -> dict[str, str]:
 def version_of(pin: str) -> str:
     """The version in a line of a lock, or its URL."""
     return re.sub(r"^[\w.-]+\s*(==|@)\s*", "", pin)
+
+
+def package_changes(old: Lock, new: Lock) -> list[tuple[str, str | None, str | None]]:
+    """The name, old version and new version of each package that differs. An absent one has None."""
+    before, after = ({name: version_of(pin) for name, pin in lock.pins.items()} for lock in (old, new))
+    names = sorted(before.keys() | after.keys())
+    return [(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)]

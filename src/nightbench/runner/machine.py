@@ -10,13 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nightbench.harness.processor import usable_cores
+from nightbench.harness.processor import has_tpu, usable_cores
 from nightbench.records import DeviceKind
 from nightbench.runner.locks import locked
 
 PLATFORM = f"{sys.platform}-{platform.machine().lower()}"
-_GOOGLE_VENDOR = "0x1ae0"
-_TPU_CHIPS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # PCI ids, from v2 on
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ def slots(kind: DeviceKind) -> list[Slot]:
         gpus = _visible_gpus()
         return [gpu for gpu in gpus if gpu.model == gpus[0].model]
     if kind == "tpu":
-        return [Slot("tpu", "tpu")] if _has_tpu() else []  # one process claims all the chips of a host
+        return [Slot("tpu", "tpu")] if has_tpu() else []  # one process claims all the chips of a host
     return [CPU]
 
 
@@ -92,10 +90,3 @@ def _visible_gpus() -> list[Slot]:
     wanted = [word.strip() for word in visible.split(",") if word.strip()]
     partitions = [Slot("cuda", word, "MIG") for word in wanted if word.startswith("MIG-")]
     return partitions or [gpu for word in wanted for at, gpu in gpus.items() if word == at or gpu.id.startswith(word)]
-
-
-def _has_tpu() -> bool:
-    return any(
-        vendor.read_text().strip() == _GOOGLE_VENDOR and vendor.with_name("device").read_text().strip() in _TPU_CHIPS
-        for vendor in Path("/sys/bus/pci/devices").glob("*/vendor")
-    )

@@ -1,5 +1,6 @@
 """The records that frame a run: what it is to measure, and in which environments."""
 
+import json
 import socket
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -9,6 +10,7 @@ from typing import Self
 
 from nightbench.config.loading import Config
 from nightbench.errors import InputError
+from nightbench.paths import digest
 from nightbench.records import SETUP, Case, Note, Origin, Profile, Result, Run, now
 from nightbench.runner.environments import Environments, inspect_interpreter
 from nightbench.runner.lockfile import Lock
@@ -16,9 +18,11 @@ from nightbench.runner.machine import PLATFORM
 from nightbench.runner.processes import Failure
 from nightbench.runner.repository import GitError, Repository
 from nightbench.store import RunRecords, Store
+from nightbench.store.shared import SharedStore
 
 # A repeat of an old run is kept off every real branch's history.
 REPRODUCTION = "(reproduction)"
+_KEPT_NIGHTS = 4  # a change is raised within three nights, so the last good one is among these
 
 
 @dataclass(frozen=True)
@@ -58,8 +62,9 @@ def begin_run(
     profile: Profile = "nightly",
     label: str | None = None,
     ref: str | None = None,
+    on_branch: str | None = None,
 ) -> Run:
-    """Resolve the project's revision and record the run."""
+    """Resolve the project's revision and record the run. `on_branch` is for a ref that is a commit of that branch."""
     commit = branch = unreachable = None
     if ref and (not config.project or request.python or request.from_run):
         raise InputError("--ref needs a [project] in nightbench.toml, and goes with neither --python nor --from-run.")
@@ -75,7 +80,7 @@ def begin_run(
             commit, branch = revision.commit, revision.ref
         except GitError as error:
             unreachable = Failure("failed", str(error))
-    run = Run.begin(origin, profile=profile, label=label, commit=commit, branch=branch)
+    run = Run.begin(origin, profile=profile, label=label, commit=commit, branch=on_branch or branch)
     store.add(run, Note("run", "", asdict(request) | {"nightbench": version("nightbench")}))
     if unreachable:
         record_setup_failure(store, store.read_run(run.id), request.jobs, unreachable)
@@ -85,7 +90,7 @@ def begin_run(
 
 
 def stored_lock(records: RunRecords, environment: str) -> Lock | None:
-    """The run's lock for this platform. If two workers resolved one at once, the first counts."""
+    """The run's lock for this platform."""
     key = f"{environment}@{PLATFORM}"
     return next((Lock.from_note(note.body) for note in records.notes if (note.kind, note.key) == ("lock", key)), None)
 
@@ -96,8 +101,14 @@ def store_lock(store: Store, run: Run, lock: Lock) -> None:
 
 def lock_for(config: Config, store: Store, records: RunRecords, environment: str) -> Lock:
     """The run's lock, which is resolved and stored by whoever needs it first."""
-    if lock := stored_lock(records, environment):
-        return lock
+    lock = stored_lock(records, environment) or _new_lock(config, store, records, environment)
+    if records.run.origin == "nightly":
+        Environments(config).keep(lock, f"night {records.run.timestamp.toordinal() % _KEPT_NIGHTS}")
+    return lock
+
+
+def _new_lock(config: Config, store: Store, records: RunRecords, environment: str) -> Lock:
+    lock: Lock | None
     run, request = records.run, Request.of(records)
     if request.python:
         lock = inspect_interpreter(environment, request.python)
@@ -110,8 +121,13 @@ def lock_for(config: Config, store: Store, records: RunRecords, environment: str
         raise Failure("failed", "The run has no commit of the project. Start a new run.")
     else:
         lock = Environments(config).resolve(environment, run.commit, fresh=run.origin != "run")
-    store_lock(store, run, lock)
-    return stored_lock(store.read_run(run.id), environment) or lock
+    if isinstance(store, SharedStore):
+        # Several workers may have resolved it at once, and all must install the same.
+        first = store.claim(f"{run.id}/lock-{digest(environment, PLATFORM)}", json.dumps(lock.to_note()).encode())
+        lock = Lock.from_note(json.loads(first))
+    if not stored_lock(store.read_run(run.id), environment):
+        store_lock(store, run, lock)
+    return lock
 
 
 def setup_result(records: RunRecords, job: Job, failure: Failure | None) -> Result:

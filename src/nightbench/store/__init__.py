@@ -50,13 +50,16 @@ class Store:
     def __str__(self) -> str:
         return without_credentials(self.location)
 
-    def add(self, run: Run | None, *records: Result | Note) -> None:
-        """Store the records, all or none. Notes that belong to no run, such as decisions, take None."""
+    def add(self, run: Run | None, *records: Result | Note, part: int | None = None) -> None:
+        """Store the records, all or none. Notes that belong to no run, such as decisions, take None.
+
+        A write that is repeated with the same `part` counts once.
+        """
         from nightbench.store import parquet
 
         if not records:
             return
-        part = new_part()
+        part = part or new_part()
         name = f"open/{run.id}/{part:016x}.parquet" if run else f"sealed/note-{part:016x}.parquet"
         with self._explaining("written"), self._folder.creating(name) as draft:
             parquet.write(parquet.table_of(to_rows(part, run, records)), draft)

@@ -26,7 +26,7 @@ from nightbench.store.schema import (
 
 _LAYOUT = 1  # raise this when the tables change
 _ABANDONED_SECONDS = 30 * 86400
-_CASE = "run_id, suite, benchmark, params, hardware"
+_CASE = "run_id, suite, benchmark, params, hardware, worker"
 _RECENCY = "(attempt, coalesce(measured_at, timestamp))"
 
 

@@ -13,7 +13,7 @@ FROM stored.measurements
 WHERE purpose = 'tracking' AND NOT superseded AND NOT (benchmark = '(setup)' AND status = 'ok');
 
 CREATE VIEW environments AS
-SELECT run_id, body ->> 'name' AS name, body ->> 'id' AS environment, body ->> 'platform' AS platform,
+SELECT DISTINCT run_id, body ->> 'name' AS name, body ->> 'id' AS environment, body ->> 'platform' AS platform,
     body ->> 'python' AS python, body ->> 'commit' AS commit, body ->> 'requirements' AS requirements
 FROM stored.notes WHERE kind = 'lock';
 

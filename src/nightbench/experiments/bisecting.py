@@ -1,0 +1,198 @@
+"""Names the commit or the package behind a change.
+
+The way from the good environment to the bad one is laid out as a path: first each package changes, then each
+commit lands. The first cut falls between the two, which separates dependencies from the project.
+"""
+
+import time
+from dataclasses import replace
+from statistics import median
+
+from nightbench.analysis.comparison import Comparison, Margins
+from nightbench.analysis.findings import Cause, Change, Culprit, Finding, OperatorGrowth, PackageChange
+from nightbench.analysis.search import Search, Step
+from nightbench.config.loading import Config
+from nightbench.experiments.comparing import Experiment, Question
+from nightbench.experiments.confirming import rebuildable_lock
+from nightbench.experiments.pairs import LivePairs, open_pairs
+from nightbench.records import LATENCY, Case
+from nightbench.report.progress import PrintedProgress
+from nightbench.report.text import change
+from nightbench.runner.lockfile import Lock, package_changes
+from nightbench.runner.processes import Failure
+from nightbench.runner.progress import Progress
+from nightbench.runner.repository import GitError, Repository
+from nightbench.runner.runs import Job
+from nightbench.store import Store
+from nightbench.store.findings import find, load_findings, record_cause
+
+_PROFILES = 3
+_MOST_OPERATORS = 5
+_SMALLEST_SHARE = 0.1  # of the step's growth, for an operator to be listed
+
+
+class Bisection:
+    def __init__(self, config: Config, experiment: Experiment, case: Case, metric: str) -> None:
+        """An empty metric asks where the case broke."""
+        self._config, self._case, self._metric = config, case, metric
+        self._experiment = replace(experiment, progress=Progress())
+        self._say = experiment.progress.say
+        self._margins = Margins(config.compare.min_change, config.compare.same_within)
+        self._repository = Repository(config.project.repo) if config.project else None
+
+    def explain(self, good: Lock, bad: Lock, whole: Comparison | None = None) -> Cause:
+        """`whole` is the comparison of the two, if it has been made already."""
+        packages = tuple(PackageChange(*one) for one in package_changes(good, bad))
+        cause = Cause(good_commit=good.commit, bad_commit=bad.commit, packages=packages)
+        whole = whole or self._compare(good, bad)
+        if not whole or whole.verdict != "worse":
+            return replace(cause, remark="The change did not show when both versions were measured again.")
+        # A step must be told from no step, so the margins shrink with a small change.
+        same_within = min(self._margins.same_within, max(self._margins.min_change, (whole.harm - 1) / 2))
+        self._margins = replace(self._margins, same_within=same_within)
+        try:
+            path = [good, *_package_path(good, bad)]
+            cut = len(path) - 1
+            path += [replace(bad, commit=commit) for commit in self._commits(good.commit, bad.commit)]
+            culprits = self._culprits([*path[:-1], bad] if path[1:] else [good, bad], whole, cut or None)
+        except GitError as error:
+            return replace(cause, remark=str(error))
+        remark = None
+        if self._experiment.out_of_time:
+            remark = "The time for the bisection ran out. Raise compare.bisect_budget."
+        elif not culprits:
+            remark = "No single step explains the change: it is spread over many, or lost in noise."
+        operators = self._operators(good, bad, whole) if self._metric == LATENCY else ()
+        return replace(cause, culprits=tuple(culprits), operators=operators, remark=remark)
+
+    def _culprits(self, path: list[Lock], whole: Comparison, cut: int | None = None) -> list[Culprit]:
+        def measure(good: int, bad: int) -> Comparison | None:
+            return self._compare(path[good], path[bad])
+
+        search = Search(measure, self._margins.min_change, lambda: self._experiment.out_of_time)
+        return [culprit for step in search.steps(len(path) - 1, whole, cut) for culprit in self._blame(path, step)]
+
+    def _blame(self, path: list[Lock], step: Step) -> list[Culprit]:
+        before, after = path[step.bad - 1], path[step.bad]
+        others = tuple(_difference(path[at - 1], path[at]) for at in range(step.good + 1, step.bad))
+        if after.commit == before.commit or not (after.commit and self._repository):
+            return [
+                Culprit(package=name, old=old, new=new, ratio=step.evidence.ratio, candidates=others)
+                for name, old, new in package_changes(before, after)
+                if (old and new) or len(package_changes(before, after)) == 1
+            ]
+        parents, author, subject = self._git("log", "-1", "--format=%P%x00%an%x00%s", after.commit).split("\0")
+        if not others and (inside := self._within_merge(after, parents.split())):
+            return inside
+        return [
+            Culprit(commit=after.commit, subject=subject, author=author, ratio=step.evidence.ratio, candidates=others)
+        ]
+
+    def _within_merge(self, merge: Lock, parents: list[str]) -> list[Culprit]:
+        """The culprits on a branch that was merged. There are none if only the merge itself is slow."""
+        for tip in parents[1:]:
+            try:
+                base = self._git("merge-base", parents[0], tip)
+            except GitError:
+                continue  # unrelated histories
+            path = [replace(merge, commit=commit) for commit in (base, *self._commits(base, tip))]
+            whole = self._compare(path[0], path[-1])
+            if whole and whole.verdict == "worse" and (found := self._culprits(path, whole)):
+                return found
+        return []
+
+    def _commits(self, good: str | None, bad: str | None) -> list[str]:
+        """The main line after good, up to bad. Merged branches are entered only if their merge is at fault."""
+        if not (good and bad) or good == bad:
+            return []
+        if self._git("rev-list", "--max-count=1", good, f"^{bad}"):
+            raise GitError(f"{good[:10]} is not an ancestor of {bad[:10]}, so no commits lie between them.")
+        return self._git("rev-list", "--first-parent", "--reverse", bad, f"^{good}").split()
+
+    def _git(self, *arguments: str) -> str:
+        if not self._repository:
+            raise GitError("nightbench.toml has no [project] to take the commits from.")
+        self._repository.fetch()
+        return self._repository.git(*arguments)
+
+    def _compare(self, a: Lock, b: Lock) -> Comparison | None:
+        question = Question(self._case, [self._metric or LATENCY], self._margins)
+        if not self._metric:
+            question = replace(question, settled=lambda one: one.pairs > 0)
+        names = f"{_difference(a, b)} against {(a.commit or 'the old packages')[:16]}"
+        try:
+            with open_pairs(self._config, self._case.suite, a, b) as pairs:
+                found = self._experiment.compare(pairs, a, b, [question])
+        except Failure as failure:
+            self._say(f"{names:.100}: cannot be measured. {failure.reason:.200}")
+            return None
+        one = next((one for one in found if one.metric == self._metric), found[0])
+        if not self._metric and one.pairs:
+            one = replace(one, verdict="same", ratio=1.0)
+        self._say(f"{names:.100}: {one.verdict} {change(one.ratio) if one.ratio else one.reason or ''}")
+        return one if one.ratio is not None or (not self._metric and one.verdict == "worse") else None
+
+    def _operators(self, good: Lock, bad: Lock, whole: Comparison) -> tuple[OperatorGrowth, ...]:
+        try:
+            with open_pairs(self._config, self._case.suite, good, bad) as pairs:
+                if not isinstance(pairs, LivePairs):
+                    return ()
+                rounds = [[pairs.operators(self._case, side) for side in "AB"] for _ in range(_PROFILES)]
+        except Failure:
+            return ()
+        names = {name for _, after in rounds for name in after}
+        growths = [
+            OperatorGrowth(name, *(median(profiles[side].get(name, 0.0) for profiles in rounds) for side in (0, 1)))
+            for name in names
+            if all(after.get(name, 0.0) > before.get(name, 0.0) for before, after in rounds)
+        ]
+        least = _SMALLEST_SHARE * (whole.a or 0.0) * (whole.harm - 1)
+        grown = [one for one in growths if one.after - one.before >= least]
+        return tuple(sorted(grown, key=lambda one: one.before - one.after)[:_MOST_OPERATORS])
+
+
+def bisect_finding(config: Config, store: Store, run_id: str, job: Job, finding_id: str) -> None:
+    """Bisect a finding on the series that shows it best, and store the cause."""
+    finding = find(load_findings(store), finding_id)
+    telling = telling_change(finding)
+    environment = config.suites[job.suite].environment
+    good, bad = (rebuildable_lock(store, run, environment) for run in (telling.good_run, finding.raised_run))
+    cause = Cause(remark="It cannot be bisected: one of its runs has no lock that can be rebuilt.")
+    if good and bad:
+        experiment = Experiment(
+            store=store,
+            run=store.read_run(run_id).run,
+            purpose="bisection",
+            deadline=time.monotonic() + config.compare.bisect_budget,
+            worker=job.worker,
+            progress=PrintedProgress(),
+        )
+        experiment.progress.say(f"Bisecting finding {finding.id} on {telling.series.case.name}")
+        cause = Bisection(config, experiment, telling.series.case, telling.series.metric).explain(good, bad)
+    record_cause(store, finding, cause)
+
+
+def is_worth_bisecting(finding: Finding) -> bool:
+    """Drift is left out: it has no single cause, and would spend the night's budget on finding that out."""
+    return finding.confirmed and finding.kind in ("regression", "broken", "incorrect") and not finding.cause.culprits
+
+
+def telling_change(finding: Finding) -> Change:
+    """A confirmed change, in time if there is one, since only time can be traced to operators."""
+    return min(finding.changes, key=lambda one: (not one.outcome, one.series.metric != LATENCY))
+
+
+def _package_path(good: Lock, bad: Lock) -> list[Lock]:
+    """The good commit, as the packages change one by one. New packages come first, since upgrades may need them."""
+    pins, wanted = good.pins, bad.pins
+    path = []
+    for name, _, new in sorted(package_changes(good, bad), key=lambda one: (one[1] is not None, one[2] is None)):
+        pins = pins | {name: wanted[name]} if new else {other: pin for other, pin in pins.items() if other != name}
+        path.append(replace(bad, commit=good.commit, requirements="\n".join(pins[key] for key in sorted(pins))))
+    return [*path[:-1], replace(bad, commit=good.commit)] if path else []
+
+
+def _difference(before: Lock, after: Lock) -> str:
+    if before.commit != after.commit:
+        return after.commit or ""
+    return ", ".join(f"{name} {new or 'removed'}" for name, _, new in package_changes(before, after))

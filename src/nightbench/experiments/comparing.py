@@ -1,0 +1,105 @@
+"""Measures pairs of each case until its verdict is clear, or the time is spent."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from nightbench.analysis.comparison import LOOKS, Comparison, Margins, compare_case
+from nightbench.config.compare import CompareConfig
+from nightbench.experiments.pairs import Pairs
+from nightbench.records import COMPILE_TIME, Case, Purpose, Result, Run
+from nightbench.report.text import counted
+from nightbench.runner.lockfile import Lock
+from nightbench.runner.progress import Progress
+from nightbench.store import Store
+
+# Forks of one interpreter share its memory layout, which can make them all a little fast or slow. So a change
+# always rests on more than one interpreter a side, and later rounds get new ones when that costs little.
+_SECONDS_BETWEEN_RENEWALS = 60
+
+
+def has_verdict(comparison: Comparison) -> bool:
+    return comparison.verdict != "unknown"
+
+
+@dataclass(frozen=True)
+class Question:
+    """What to find out about one case. Sampling stops once `settled` holds for each of its metrics."""
+
+    case: Case
+    metrics: Collection[str]
+    margins: Margins = field(default_factory=Margins)
+    settled: Callable[[Comparison], bool] = has_verdict
+
+    @classmethod
+    def configured(cls, case: Case, settings: CompareConfig) -> "Question":
+        return cls(case, settings.metrics, Margins(settings.min_change, settings.same_within))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """Where the measurements of a comparison go, and when it must end, by time.monotonic."""
+
+    store: Store
+    run: Run
+    purpose: Purpose
+    deadline: float
+    worker: str = ""
+    progress: Progress = field(default_factory=Progress)
+
+    @property
+    def out_of_time(self) -> bool:
+        return time.monotonic() >= self.deadline
+
+    def keep(self, results: Iterable[Result], locks: dict[str, Lock]) -> list[Result]:
+        marked = [
+            replace(result, purpose=self.purpose, worker=self.worker, commit=locks[result.side or ""].commit)
+            for result in results
+        ]
+        self.store.add(self.run, *marked)
+        return marked
+
+    def compare(
+        self,
+        pairs: Pairs,
+        a: Lock,
+        b: Lock,
+        questions: Sequence[Question],
+        *,
+        tests: int | None = None,
+        earlier: Iterable[Result] = (),
+    ) -> list[Comparison]:
+        """Answer the questions, in rounds, so that each case has its first pairs before any has many.
+
+        `tests` counts the cases and metrics of the whole invocation, where that is more than these. `earlier`
+        are stored results of the same comparison, to carry on from.
+        """
+        tests = tests or sum(len(question.metrics) or 1 for question in questions)
+        results: dict[Case, list[Result]] = {question.case: [] for question in questions}
+        for result in earlier:
+            results.get(result.case, []).append(result)
+
+        def answers(question: Question) -> list[Comparison]:
+            return compare_case(question.case, results[question.case], question.metrics, question.margins, tests)
+
+        def is_open(question: Question) -> bool:
+            return any(one.measurable and not question.settled(one) for one in answers(question))
+
+        renewed = time.monotonic()
+        for look in LOOKS:
+            waiting = [question for question in questions if is_open(question)]
+            if not waiting or self.out_of_time:
+                break
+            if look == LOOKS[1] or time.monotonic() - renewed > _SECONDS_BETWEEN_RENEWALS:
+                pairs.renew()
+                renewed = time.monotonic()
+            minutes = (self.deadline - time.monotonic()) / 60
+            self.progress.say(f"Up to {look} pairs of {counted(len(waiting), 'case')} ({minutes:.0f} min left at most)")
+            for question in waiting:
+                found = results[question.case]
+                for number in range(1 + max((result.process for result in found), default=-1), look):
+                    if self.out_of_time or not all(one.measurable for one in answers(question)):
+                        break
+                    pair = pairs.measure(question.case, number, cold=COMPILE_TIME in question.metrics)
+                    found += self.keep(pair, {"A": a, "B": b})
+        return [comparison for question in questions for comparison in answers(question)]
