@@ -26,6 +26,13 @@ _TIME = {
 }
 
 
+def all_charts() -> dict[str, Any]:
+    """What a page needs to draw any of them."""
+    specifications = {"series": series_chart(), "trend": trend_chart(), "bars": bar_chart()}
+    specifications |= {"log": sweep_chart("log"), "linear": sweep_chart("linear")}
+    return {"specifications": specifications, "themes": {"light": theme("light"), "dark": theme("dark")}}
+
+
 def theme(name: Theme) -> Specification:
     """A Vega-Lite configuration."""
     ink, faint, grid, line, bad = _COLOURS[name].values()

@@ -12,7 +12,7 @@ from nightbench.report.charts import Specification, series_chart, theme
 from nightbench.report.findings import KIND_NAMES, movement, series_name
 from nightbench.report.images import render_chart
 from nightbench.report.site_results import OUTCOMES, spreads
-from nightbench.report.text import _PREFIXES, _SCALES, printable
+from nightbench.report.text import printable, scale_of
 from nightbench.store.history import load_history, on_branch, tracked_runs
 from nightbench.store.schema import quoted
 
@@ -35,7 +35,8 @@ def finding_chart(connection: duckdb.DuckDBPyConnection, finding: Finding) -> Sp
     runs = runs[max(before - _RUNS_BEFORE, 0) :][-_MOST_RUNS:]
     where = " AND ".join(f"{name} = {quoted(value)}" for name, value in change.series._asdict().items())
     history = load_history(connection, runs, where)
-    size, unit = _scale(change.after or change.before or 0, change.unit)
+    size, name = scale_of(change.after or change.before or 0, change.unit)
+    unit = name if change.unit in ("s", "B") else f"{name} {change.unit}".strip()
     points: list[dict[str, Any]] = []
     events = [{"time": change.changed_at.timestamp() * 1000, "kind": "finding", "label": KIND_NAMES[finding.kind]}]
     for values, statuses, spread in zip(
@@ -58,9 +59,3 @@ def finding_chart(connection: duckdb.DuckDBPyConnection, finding: Finding) -> Sp
         "width": 720,
         "padding": 16,
     }
-
-
-def _scale(value: float, unit: str) -> tuple[float, str]:
-    scales = _SCALES.get(unit, _PREFIXES)
-    size, name = next((scale for scale in scales if abs(value) >= scale[0]), scales[-1])
-    return size, name if unit in _SCALES else f"{name} {unit}".strip()

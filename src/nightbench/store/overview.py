@@ -109,7 +109,7 @@ def _texts(
 def samples(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> Samples:
     """Of each result's last attempt. The connection must have the view `samples`."""
     ids = f"[{', '.join(quoted(run.id) for run in runs)}]::VARCHAR[]"
-    table = connection.execute(f"""
+    table = connection.sql(f"""
         SELECT run, number, attempt, len(samples) AS taken, samples AS kept
         FROM samples JOIN listed USING ({_CASE}, metric)
         JOIN (SELECT unnest({ids}) AS run_id, unnest(range({len(runs)})) AS run) USING (run_id)
