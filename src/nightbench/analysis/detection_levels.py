@@ -42,7 +42,7 @@ class Levels:
         else:
             self._mark(row, change.changed_at, EXCURSION if change.recovered_at and not change.outcome else NEW_LEVEL)
         if change.recovered_at:
-            self._mark(row, change.recovered_at, NEW_LEVEL)
+            self._mark(row, max(change.recovered_at, change.drifted_until or change.recovered_at), NEW_LEVEL)
 
     def _mark(self, row: int, at: datetime, mark: int) -> None:
         self.changed[row] = max(self.changed[row], at.timestamp())

@@ -7,7 +7,7 @@ import numpy as np
 from nightbench.analysis.history import Flags, Floats, Indices
 
 _SHORTEST_SLOPE = 6  # points; noise makes any step look like a shorter one
-_SLOPE_MARGIN = 2.0  # in residual variances. A step can be bisected, so it gets the benefit of the doubt.
+_SLOPE_MARGIN = 1.0  # in residual variances. A step can be bisected, so it gets the benefit of the doubt.
 _LEAST_STEP_SHARE = 0.6  # a step that explains less of the change is one stair of a drift
 _PLAUSIBLE = 6.0  # in residual variances: a likelihood within a twentieth of the best
 

@@ -17,10 +17,10 @@ def group(suspects: Sequence[Suspect], earlier: Sequence[Finding], run: Run) -> 
     gained: dict[str, list[Change]] = {}
     left = sorted(suspects, key=_importance)
     for finding in sorted(earlier, key=lambda finding: -len(finding.changes)) if left else ():
-        if within := [suspect for suspect in left if _may_date_from(suspect, finding.changed_at)]:
-            if joining := _joining(finding, within, run):
-                gained[finding.id] = _changes(joining)
-                left = _without(left, joining)
+        within = [suspect for suspect in left if _may_date_from(suspect, finding.changed_at)]
+        if joining := within and _joining(finding, within, run):
+            gained[finding.id] = _changes(joining)
+            left = _without(left, joining)
     while left:
         # The onset that most series agree on goes first, and takes in those whose noise leaves theirs open.
         kind, onset = Counter((suspect.kind, suspect.changed_at) for suspect in left).most_common(1)[0][0]

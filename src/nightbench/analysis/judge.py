@@ -12,9 +12,10 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
-from nightbench.analysis.detection import ANCHOR_POINTS, find_suspects, points_back
+from nightbench.analysis.detection import ANCHOR_POINTS, find_suspects
 from nightbench.analysis.detection_cases import Cases, Plan
 from nightbench.analysis.detection_levels import Levels
+from nightbench.analysis.detection_recovery import returns
 from nightbench.analysis.detection_window import Window, signs_and_floors, window_at
 from nightbench.analysis.findings import KINDS, Anchor, Change, Confirm, Finding, Outcome, Series, Suspect
 from nightbench.analysis.grouping import group
@@ -68,13 +69,14 @@ class Judge:
         """Judge one run. The `refuted` series were lately shown to be noise, and history alone cannot raise them."""
         night = Night(self._history.runs[column])
         window = self._window(column)
-        self._recover_cases(column, night)
-        if self._recover_series(window, night):
-            window = self._window(column)
         night.anchors = self._levels.pin(window, column)
         anchors = [self._levels.anchors[row] for row in window.rows.tolist()]
         pools = self._pools[window.rows]
         found = find_suspects(self._history, window, pools, anchors, self._settings, loose=confirm is not None)
+        self._recover_cases(column, night)
+        back = self._recover_series(window, night)
+        # Going past the old level is news of its own, once it is certain.
+        found = [one for one in found if one.series not in back or (back[one.series] and one.kind == "improvement")]
         suspects = [suspect for suspect in found if not self._continues_drift(suspect, night)]
         suspects += [suspect for suspect in self._cases.suspects(column) if not self._is_known(suspect)]
         measurable = _ranked([suspect for suspect in suspects if suspect.kind not in ("improvement", "vanished")])
@@ -121,7 +123,8 @@ class Judge:
         standing = [(n, c) for case, changes in self._standing.items() if not case.metric for n, c in changes.items()]
         self._recover([(n, c, at) for n, c in standing if c.changed_at < at and is_back(n, c.series)], night)
 
-    def _recover_series(self, window: Window, night: Night) -> bool:
+    def _recover_series(self, window: Window, night: Night) -> dict[Series, bool]:
+        """For each series that has recovered, whether it went past its old level."""
         runs, series = self._history.runs, self._history.series
         states = {name: finding.state_at(night.run.timestamp) for name, finding in self.findings.items()}
         watched = []
@@ -133,18 +136,19 @@ class Judge:
                 if states[name] != "accepted" or (fresh and finding.kind in ("improvement", "machine")):
                     watched.append((place, name, change))
         if not watched:
-            return False
+            return {}
         part = window.take(np.array([place for place, _, _ in watched]))
-        befores, afters = np.array([(change.before, change.after) for _, _, change in watched]).T
-        confirmed = np.array([change.outcome is not None for _, _, change in watched])
-        counts = points_back(part, befores, afters, confirmed, self._settings)
-        back = [
-            (name, change, at)
-            for (_, name, change), columns, count in zip(watched, part.columns, counts.tolist(), strict=True)
-            if count and (at := runs[columns[-count]].timestamp) > (change.drifted_until or change.changed_at)
-        ]
+        found = returns(part, [change for _, _, change in watched], self._settings.min_change)
+        back, past = [], dict[Series, bool]()
+        for (_, name, change), columns, points, overshot in zip(watched, part.columns, *found, strict=True):
+            # A gain that turns into a loss has not just gone: that is a regression.
+            if points and (change.worse or not overshot):
+                at = runs[columns[-points]].timestamp
+                if at > change.changed_at:
+                    back.append((name, change, at))
+                    past[change.series] = past.get(change.series, True) and bool(overshot)
         self._recover(back, night)
-        return bool(back)
+        return past
 
     def _continues_drift(self, suspect: Suspect, night: Night) -> bool:
         """A drift that goes on is still one finding, until someone accepts it."""
