@@ -93,6 +93,11 @@ def test_errors_come_from_the_samples_and_the_mean_is_an_option(store):
     assert speedups(store, mean=True).models[1].speedup == pytest.approx((3, 3 * math.sqrt(3) / 2))
 
 
+def test_one_stall_among_many_samples_does_not_swamp_the_error(store):
+    night(store, 1, result("a", "eager", 10), result("a", "inductor", [9, 11] * 5 + [10, 10, 1000]))
+    assert speedups(store).models[1].speedup == pytest.approx((1, 0.14826))
+
+
 def test_hardware_and_modes_are_never_mixed_and_filters_choose_among_them(store):
     places = [("A100", "eval"), ("A100", "train"), ("H100", "eval")]
     models = ["dlrm", "drq"]

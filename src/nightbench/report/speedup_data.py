@@ -19,6 +19,9 @@ from nightbench.store import Store
 from nightbench.store.schema import quoted
 
 _SERIES = "suite, benchmark, params, hardware"
+# One stalled sample hardly moves a median, so it must not swamp the median's error either.
+_MAD_TO_DEVIATION = 1.4826  # makes the two equal for normal data
+_FEWEST_FOR_MAD = 10  # of fewer samples, the median absolute deviation is itself too noisy
 
 
 @dataclass(frozen=True)
@@ -106,11 +109,13 @@ def _points(
     """)
     run_ids = ", ".join(quoted(name) for (name,) in connection.execute("SELECT DISTINCT run_id FROM picked").fetchall())
     typical = "if(value > 0, coalesce(mean, value), NULL)" if request.mean else "value"
+    robust = "false" if request.mean else f"len(samples) >= {_FEWEST_FOR_MAD}"
     rows = connection.execute(f"""
         SELECT number, time, run_id, status, {typical}, spread
         FROM picked LEFT JOIN (
             SELECT DISTINCT ON ({_SERIES}, run_id, attempt) {_SERIES}, run_id, attempt, list_avg(samples) AS mean,
-                if(len(samples) = 1, 0, list_stddev_samp(samples)) AS spread
+                CASE WHEN len(samples) = 1 THEN 0 WHEN {robust} THEN {_MAD_TO_DEVIATION} * list_mad(samples)
+                    ELSE list_stddev_samp(samples) END AS spread
             FROM samples WHERE run_id IN ({run_ids}) AND metric = {quoted(request.metric)} AND purpose = 'tracking'
         ) USING ({_SERIES}, run_id, attempt)
         ORDER BY number, time

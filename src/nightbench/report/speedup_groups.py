@@ -143,9 +143,12 @@ def group_members(series: list[Member], request: Request) -> dict[Group, list[Me
 
 def _pair_up(members: list[Member], baseline: str) -> None:
     """Give like cases one key. A setting that the baseline never has, such as a float8 recipe, is part of a backend."""
-    shared = {name for one in members if one.name == baseline for name in one.rest}
+    known: dict[str, set[str]] = {}
+    for one in (one for one in members if one.name == baseline):
+        known.setdefault(one.case.benchmark, {"batch_size"}).update(one.rest)  # a failure may not know its batch size
     for one in members:
-        own = {k: v for k, v in sorted(one.rest.items()) if shared and k not in shared and k != "batch_size"}
+        shared = known.get(one.case.benchmark, one.rest)
+        own = {k: v for k, v in sorted(one.rest.items()) if k not in shared}
         words = (v if isinstance(v, str) else k if v is True else f"{k}={v}" for k, v in own.items() if v is not False)
         one.backend = " ".join([one.name, *words])
         one.key = (one.key[0], one.case.benchmark + encode_params({k: v for k, v in one.rest.items() if k not in own}))
