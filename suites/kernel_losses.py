@@ -71,7 +71,7 @@ def simpo(shape: Shape) -> Pair:
     def formula(chosen: Tensor, rejected: Tensor) -> Tensor:
         return -functional.logsigmoid(BETA * (chosen - rejected).mean(-1) - SIMPO_MARGIN).mean()
 
-    fused = chunked.LigerFusedLinearSimPOLoss(beta=BETA, gamma=SIMPO_MARGIN, **settings(shape))
+    fused = chunked.LigerFusedLinearSimPOLoss(beta=BETA, gamma=SIMPO_MARGIN, compute_nll_loss=False, **settings(shape))
     return preference(shape, fused, formula)
 
 

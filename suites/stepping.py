@@ -59,7 +59,7 @@ def model_step(workload: Workload, device: str, mode: str, backend: str) -> Iter
         trace_times.append(perf_counter() - start)
         return outputs
 
-    step = Step(run, work=workload.work, metrics=lambda _: chosen.metrics())
+    step = Step(run, work=workload.work, context=workload.facts, metrics=lambda _: chosen.metrics())
     if chosen.lazy:
         step = replace(
             step,

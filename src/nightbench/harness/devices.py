@@ -9,7 +9,6 @@ from collections.abc import Callable
 from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import repeat
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -22,16 +21,6 @@ from nightbench.harness.resident import ResidentMemory
 from nightbench.records import PEAK_MEMORY, PEAK_RESERVED_MEMORY, Metric
 
 Work = Callable[[], object]
-
-_GOOGLE_VENDOR = "0x1ae0"
-_TPU_CHIPS = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # PCI ids, from v2 on
-
-
-def has_tpu() -> bool:
-    return any(
-        vendor.read_text().strip() == _GOOGLE_VENDOR and vendor.with_name("device").read_text().strip() in _TPU_CHIPS
-        for vendor in Path("/sys/bus/pci/devices").glob("*/vendor")
-    )
 
 
 class Device:
