@@ -5,12 +5,12 @@ import secrets
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
 
 import httpx
-from prefect import get_client
+from prefect import get_client, tags
 from prefect.client.schemas.filters import TaskRunFilter
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
@@ -22,12 +22,15 @@ from prefect.settings import (
     temporary_settings,
 )
 
-from nightbench.errors import NightbenchError
+from nightbench.config.loading import load_config
+from nightbench.errors import InputError, NightbenchError
+from nightbench.flows.secret_blocks import load_secrets
 from nightbench.paths import cache_folder
 from nightbench.records import now
 from nightbench.redaction import redact
 from nightbench.runner.locks import locked
 from nightbench.runner.processes import Process
+from nightbench.tasks.sending import fleet_tag
 
 _START_SECONDS = 180
 _HISTORY_SECONDS = 15
@@ -46,8 +49,11 @@ _SETTINGS = {
 def prefect_server() -> Iterator[None]:
     """Use the configured server, or else start one on loopback and stop it afterwards."""
     if url := get_current_settings().api.url:
-        _require_answer(url)
-        yield
+        require_answer(url, "Start it, or unset PREFECT_API_URL.")
+        fleet = load_config().fleet.name
+        load_secrets(fleet)
+        with tags(fleet_tag(fleet)):
+            yield
         return
     home = cache_folder("prefect")
     password = f"nightbench:{secrets.token_urlsafe()}"
@@ -55,16 +61,14 @@ def prefect_server() -> Iterator[None]:
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | _SETTINGS
     variables |= {"PREFECT_HOME": str(home), "PREFECT_SERVER_API_AUTH_STRING": password}
     variables["PREFECT_SERVER_ANALYTICS_ENABLED"] = "false"
-    os.environ["no_proxy"] = ",".join(
-        filter(None, [os.environ.get("no_proxy", os.environ.get("NO_PROXY")), "127.0.0.1"])
-    )
+    bypass_proxy()
     with Process(_START_SECONDS) as server:
         with locked(home / "starting.lock"):  # two servers must not migrate one database at once
             port = _free_port()
             url = f"http://127.0.0.1:{port}/api"
-            application = ["--factory", "prefect.server.api.server:create_app", "--log-level", "error"]
-            server.spawn([sys.executable, "-m", "uvicorn", *application, "--port", str(port)], variables, home)
-            _await_start(server, url)
+            server.spawn(server_command("127.0.0.1", port), variables, home)
+            if not await_start(url, server.has_ended):
+                raise NightbenchError(f"Prefect's server did not start:\n{server.log()}")
         started = now()
         with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: password}, None, [PREFECT_API_KEY]):
             try:
@@ -78,23 +82,37 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def _require_answer(url: str) -> None:
+def server_command(host: str, port: int) -> list[str]:
+    application = ["--factory", "prefect.server.api.server:create_app", "--log-level", "error"]
+    return [sys.executable, "-P", "-m", "uvicorn", *application, "--host", host, "--port", str(port)]
+
+
+def bypass_proxy(host: str = "127.0.0.1") -> None:
+    os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy", os.environ.get("NO_PROXY")), host]))
+
+
+def require_answer(url: str, fix: str) -> None:
     with get_client(sync_client=True) as client:
-        if error := client.api_healthcheck():
-            raise NightbenchError(
-                redact(f"The Prefect server at {url} does not answer ({error}). Start it, or unset PREFECT_API_URL.")
-            )
+        try:
+            client.read_work_pools(limit=1)  # the health check would pass without a password
+        except httpx.HTTPError as error:
+            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
+                raise InputError(
+                    redact(f"The Prefect server at {url} refuses us. Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY.")
+                ) from None
+            said = str(error).partition("\n")[0]
+            raise NightbenchError(redact(f"The Prefect server at {url} does not answer ({said}). {fix}")) from None
 
 
-def _await_start(server: Process, url: str) -> None:
+def await_start(url: str, has_ended: Callable[[], bool]) -> bool:
     deadline = time.monotonic() + _START_SECONDS
     with httpx.Client(trust_env=False) as client:
-        while time.monotonic() < deadline and not server.has_ended():
+        while time.monotonic() < deadline and not has_ended():
             with suppress(httpx.TransportError):
                 if client.get(f"{url}/health").is_success:
-                    return
+                    return True
             time.sleep(0.05)
-    raise NightbenchError(f"Prefect's server did not start:\n{server.log()}")
+    return False
 
 
 def _await_history(since: datetime) -> None:

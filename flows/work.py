@@ -10,14 +10,13 @@ from prefect.states import Failed
 
 from nightbench.config.loading import Config
 from nightbench.errors import InputError, NightbenchError
+from nightbench.flows.launch import STANDS_IN
 from nightbench.redaction import redact
 from nightbench.runner.carrying import unpacked
 from nightbench.runner.runs import Job
 from nightbench.store.shared import SharedStore
 from nightbench.tasks.fleet import PASSING
 from nightbench.tasks.sending import REFUSED
-
-STANDS_IN = "NIGHTBENCH_CPU_STANDS_IN"
 
 
 @flow

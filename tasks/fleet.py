@@ -12,7 +12,7 @@ from prefect.client.schemas.objects import State
 from prefect.exceptions import MissingContextError, ObjectNotFound
 from prefect.futures import PrefectFuture
 
-from nightbench.config.fleet import CONTROL, kind_of, pool_name
+from nightbench.config.fleet import kind_of
 from nightbench.config.loading import Config, load_config
 from nightbench.errors import NightbenchError, StoreError
 from nightbench.records import Note, Origin
@@ -65,7 +65,7 @@ def has_fleet(config: Config) -> bool:
     """Whether `nightbench deploy` has been run against the server in use."""
     with get_client(sync_client=True) as client:
         try:
-            client.read_work_pool(pool_name(config.fleet.name, CONTROL))
+            client.read_deployment_by_name(f"watchdog/{config.fleet.name}")
         except ObjectNotFound:
             return False
     return True

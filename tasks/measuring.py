@@ -44,6 +44,9 @@ def measure_all(run_id: str) -> None:
     store = open_store(config)
     jobs = Request.of(store.read_run(run_id)).jobs
 
+    if any(job.worker for job in jobs):
+        store.connect().close()  # once, where each job's thread would bring the index up to date
+
     def attempt(piece: Piece, stop: threading.Event) -> None:
         if not coverage_of(store.read_run(run_id), piece.job).unfinished:
             return

@@ -17,7 +17,7 @@ from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry
 
 from nightbench.config.loading import Config, load_config
-from nightbench.errors import IncompleteRun, InputError
+from nightbench.errors import IncompleteRun, InputError, StoreError
 from nightbench.paths import cache_folder
 from nightbench.records import now
 from nightbench.report.notifying import send_pending
@@ -32,15 +32,17 @@ from nightbench.tasks.fleet import FlowProgress, open_store
 from nightbench.tasks.sending import cancel_work
 
 HEARTBEAT_URL = "NIGHTBENCH_HEARTBEAT_URL"
-_RESUMABLE = ["nightly", "commit"]
+_RESUMABLE = ["nightly", "commit", "release"]
 _LOOK_BACK = timedelta(days=2)
 
 
 def record_ending(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A flow's hook for a failure, crash or cancellation: close its run, record the trouble and tell Slack."""
     error = getattr(state.data, "result", state.data)
-    if isinstance(error, IncompleteRun) or (flow_run.deployment_id and not state.is_failed()):
-        return  # the first is recorded already, and the watchdog sees to the second, from a process that will last
+    if isinstance(error, IncompleteRun):  # its troubles are recorded
+        return
+    if flow_run.deployment_id and (not state.is_failed() or _was_interrupted(state)):
+        return  # the watchdog sees to it, from a process that will last
     config = load_config()
     store = open_store(config) if flow_run.deployment_id else SharedStore(config.store, 0)
     run_id = run_of_flow(store, str(flow_run.id))
@@ -95,19 +97,28 @@ def ping_heartbeat(run_id: str) -> None:
 
 
 def _crashed(client: SyncPrefectClient, config: Config, name: str) -> list[FlowRun]:
-    recent = {"state": {"type": {"any_": ["CRASHED"]}}, "expected_start_time": {"after_": now() - _LOOK_BACK}}
-    return client.read_flow_runs(
+    recent = {"state": {"type": {"any_": ["CRASHED", "FAILED"]}}, "expected_start_time": {"after_": now() - _LOOK_BACK}}
+    ended = client.read_flow_runs(
         flow_filter=FlowFilter.model_validate({"name": {"any_": [name]}}),
         deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [config.fleet.name]}}),
         flow_run_filter=FlowRunFilter.model_validate(recent),
     )
+    return [flow_run for flow_run in ended if flow_run.state and _was_interrupted(flow_run.state)]
+
+
+def _was_interrupted(state: State[Any]) -> bool:
+    return state.is_crashed() or (state.is_failed() and f" {StoreError.__name__}: " in (state.message or ""))
 
 
 def _resume(client: SyncPrefectClient, config: Config, name: str, flow_run: FlowRun) -> bool:
-    crashes = sum(state.is_crashed() for state in client.read_flow_run_states(flow_run.id))
+    states = client.read_flow_run_states(flow_run.id)
     assert flow_run.expected_start_time
     too_old = now() - flow_run.expected_start_time > timedelta(seconds=config.fleet.deadline)
-    if crashes > config.fleet.retries or too_old:
+    if (
+        too_old
+        or sum(map(_was_interrupted, states)) > config.fleet.retries
+        or any(one.is_cancelling() for one in states)
+    ):
         return False
     client.set_flow_run_state(flow_run.id, AwaitingRetry(message="It crashed, and resumes from the stored cases."))
     FlowProgress().say(f"Resuming the {name} flow run {flow_run.name}")

@@ -13,8 +13,9 @@ from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import FlowRun, WorkerStatus
-from prefect.deployments.flow_runs import run_deployment
+from prefect.context import TaskRunContext
 from prefect.exceptions import ObjectNotFound
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled, Cancelling, Crashed
 
 from nightbench.config.fleet import FleetConfig, pool_name
@@ -38,6 +39,15 @@ class GivenUp(NightbenchError):
 
 def run_tag(run_id: str) -> str:
     return f"run:{run_id}"
+
+
+def fleet_tag(fleet: str) -> str:
+    """On every flow run of the fleet, so that its automations leave other flows on the server alone."""
+    return f"fleet:{fleet}"
+
+
+def online_workers(client: SyncPrefectClient, pool: str) -> list[str]:
+    return sorted(one.name for one in client.read_workers_for_work_pool(pool) if one.status == WorkerStatus.ONLINE)
 
 
 def unfinished(client: SyncPrefectClient, **filters: Any) -> list[FlowRun]:
@@ -68,10 +78,13 @@ class Sending:
         self._sent: dict[str, UUID] = {}  # by queue: a worker's own, or the pool's default
         self._ended: dict[UUID, NightbenchError | None] = {}
         self._since: dict[object, float] = {}
+        self._is_running = False
 
     def wait(self, *, everyone: bool = False, host: str | None = None) -> list[NightbenchError | None]:
         """How each flow run ended: None, or the error."""
-        with get_client(sync_client=True) as client, self._leaving_nothing(client):
+        # The next look repeats a failed request. The client's own pauses double, and would outlast the deadlines.
+        at_once = temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0})
+        with at_once, get_client(sync_client=True) as client, self._leaving_nothing(client):
             while not self._stop.is_set():
                 if self._lasted("the work", True, self._fleet.deadline):
                     raise GivenUp(f"It did not end within {self._fleet.deadline:g} s (fleet.deadline).")
@@ -109,7 +122,7 @@ class Sending:
             queues = (preferred or ["default"])[:1] if available and not self._sent else []
         for queue in queues:
             if queue not in self._sent:
-                self._send(queue)
+                self._send(client, queue)
         return False
 
     def _workers(self, client: SyncPrefectClient) -> tuple[list[str], bool]:
@@ -117,8 +130,7 @@ class Sending:
             paused = client.read_work_pool(self._pool).is_paused
         except ObjectNotFound:
             raise GivenUp(f"{NO_WORKER} pool is named {self._pool}. Run `nightbench deploy` again.") from None
-        workers = client.read_workers_for_work_pool(self._pool)
-        return sorted(worker.name for worker in workers if worker.status == WorkerStatus.ONLINE), paused
+        return online_workers(client, self._pool), paused
 
     def _under_way(self, client: SyncPrefectClient) -> list[FlowRun]:
         wanted = [sent for sent in self._sent.values() if sent not in self._ended]
@@ -150,21 +162,25 @@ class Sending:
             client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
             self._ended[flow_run.id] = Interrupted(why)
 
-    def _send(self, queue: str) -> None:
+    def _send(self, client: SyncPrefectClient, queue: str) -> None:
+        """As `run_deployment`, but it can be repeated without leaving a second task run behind."""
         try:
-            flow_run = run_deployment(
-                f"work/{self._pool}",
-                parameters=self._parameters,
-                flow_run_name=f"{self._parameters['function'].rpartition(':')[2]} {self._job.key}",
-                work_queue_name=queue,
-                tags=[run_tag(self._parameters["run_id"])],
-                idempotency_key=f"{self._attempt}-{queue}",
-                timeout=0,
-            )
+            deployment = client.read_deployment_by_name(f"work/{self._pool}")
         except ObjectNotFound:
-            raise GivenUp(f"{NO_WORKER} of the pool {self._pool} is deployed. Run `nightbench deploy` again.") from None
-        assert isinstance(flow_run, FlowRun)
-        self._sent[queue] = flow_run.id
+            raise GivenUp(f"{NO_WORKER} pool {self._pool} is deployed. Run `nightbench deploy` again.") from None
+        sender, key = TaskRunContext.get(), f"{self._attempt}-{queue}"
+        assert sender
+        name = sender.task_run.name if queue == "default" else f"{sender.task_run.name} by {queue}"
+        parent = client.create_task_run(sender.task, sender.task_run.flow_run_id, key, name=name)
+        self._sent[queue] = client.create_flow_run_from_deployment(
+            deployment.id,
+            parameters=self._parameters,
+            name=name,
+            work_queue_name=queue,
+            tags=[run_tag(self._parameters["run_id"])],
+            idempotency_key=key,
+            parent_task_run_id=parent.id,
+        ).id
         self._progress.say(f"{self._job.key}: sent to {self._pool if queue == 'default' else queue}")
 
     def _lasted(self, what: object, holds: bool, seconds: float) -> bool:

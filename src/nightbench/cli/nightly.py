@@ -1,4 +1,9 @@
+from __future__ import annotations
+
 import sys
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -16,6 +21,10 @@ from nightbench.cli.options import (
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.cli.run import conclude
 from nightbench.errors import IncompleteRun, NightbenchError
+
+if TYPE_CHECKING:
+    from nightbench.config.loading import Config
+    from nightbench.report.tables import Format
 
 commands = typer.Typer()
 
@@ -38,18 +47,25 @@ def nightly(
 
     config = load_config()
     config.choose(suites)  # a mistake is reported before the server's wait
-    store = Store(config.store)
-    resume = resume and run_to_resume(store, resume, "nightly")
+    resume = resume and run_to_resume(Store(config.store), resume, "nightly")
+    parameters = {"suites": suites, "profile": profile, "pattern": pattern, "python": python, "ref": ref}
+    run_flow(config, "nightly", parameters | {"label": label, "resume": resume}, output_format)
+
+
+def run_flow(config: Config, name: str, parameters: Mapping[str, object], output_format: Format) -> None:
+    """Run the flow of that name in this process, and print its run's summary."""
+    from nightbench.store import Store
+
     print("Starting Prefect", file=sys.stderr)
     prepare_prefect(quiet=True)
-    from nightbench.flows.nightly import nightly as nightly_flow
     from nightbench.flows.server import prefect_server
 
+    flow = getattr(import_module(f"nightbench.flows.{name}"), name)
     try:
         with prefect_server():
-            run_id = nightly_flow(suites, profile, pattern, python, ref, label, resume)
+            run_id = flow(**parameters)
     except IncompleteRun as incomplete:
         run_id = incomplete.run_id
     except KeyboardInterrupt:
-        raise NightbenchError("Interrupted. To measure the rest: nightbench nightly --resume last") from None
-    conclude(store, run_id, output_format)
+        raise NightbenchError(f"Interrupted. To measure the rest: nightbench {name} --resume last") from None
+    conclude(Store(config.store), run_id, output_format)

@@ -8,11 +8,15 @@ TELEMETRY_OFF = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }
+_HEARTBEATS = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": "30"}  # the fleet's automation counts on these
+_SERVICE = {
+    "PREFECT_CLIENT_MAX_RETRIES": "8",  # over eight minutes, for a server that restarts
+    "PREFECT_WORKER_QUERY_SECONDS": "2",
+}
 
 
 def prepare_prefect(*, quiet: bool) -> None:
     """`quiet` keeps Prefect's own lines off the terminal, for commands that report progress themselves."""
-    for name, value in (
-        TELEMETRY_OFF | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"} if quiet else TELEMETRY_OFF
-    ).items():
+    own = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"} if quiet else _SERVICE
+    for name, value in (TELEMETRY_OFF | _HEARTBEATS | own).items():
         os.environ.setdefault(name, value)

@@ -12,6 +12,7 @@ from nightbench.records import DeviceKind, now
 
 CONTROL = "control"  # the tag of the worker that runs the flows themselves, where nightbench.toml is
 DEFAULT_NAME = "nightbench"
+DEVICE_OF_TAG: dict[str, DeviceKind] = {"gpu": "cuda", "cuda": "cuda", "tpu": "tpu"}
 _WORD = r"[a-z0-9][a-z0-9_.-]{0,39}"
 
 

@@ -44,7 +44,7 @@ def pack_project(store: Store, address: str, commits: Sequence[str]) -> dict[str
     return {
         "key": key,
         "packs": [pack["blob"] for pack in packs],
-        "tags": dict(line.split()[:2] for line in tags),
+        "refs": {f"refs/heads/carried/{one}": one for one in commits} | dict(line.split()[:2] for line in tags),
         "shallow": boundary,
         "origin": without_credentials(repository.git("config", "--default", repository.name, "remote.origin.url")),
     }
@@ -64,7 +64,7 @@ def unpack_project(store: Store, carried: dict[str, Any]) -> Path:
                 (unpacked / blob).touch()
         repository = Repository(str(folder))
         repository.git("config", "remote.origin.url", carried["origin"])
-        updates = "".join(f"update {tag} {commit}\n" for tag, commit in carried["tags"].items())
+        updates = "".join(f"update {ref} {commit}\n" for ref, commit in carried["refs"].items())
         _pipe(folder, ["update-ref", "--stdin"], updates.encode())
     return folder
 

@@ -16,11 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from nightbench.config.discovery import locate
+from nightbench.config.fleet import tags_of
 from nightbench.config.loading import Config
 from nightbench.config.suites import SuiteConfig
 from nightbench.errors import InputError
 from nightbench.records import Note
-from nightbench.redaction import _SECRET_NAME, without_credentials
+from nightbench.redaction import is_secret_name, without_credentials
+from nightbench.runner.carried_paths import SHELF
 from nightbench.runner.carried_project import pack_project, unpack_project
 from nightbench.runner.runs import Request
 from nightbench.runner.shelf import Shelf
@@ -58,10 +60,20 @@ def carry(config: Config, store: Store, run_id: str, commits: Sequence[str] = ()
     return blob
 
 
+def check_carriable(config: Config) -> None:
+    """Raise now what a run would raise at night."""
+    suites = {name: suite for name, suite in config.choose(None).items() if suite.worker}
+    for suite in suites.values():
+        for kind in suite.worker:
+            tags_of(kind)
+    _settings(config, suites)
+    _files(config, suites)
+
+
 @contextmanager
 def unpacked(store: Store, blob: str) -> Iterator[Config]:
     """The carried configuration, with its paths leading to this machine's copies."""
-    shelf = Shelf("carried", _KEPT)
+    shelf = Shelf(SHELF, _KEPT)
     with shelf.using(blob[:16], partial(_extract, store, blob)) as root:
         shelf.prune()
         manifest = json.loads((root / _MANIFEST).read_text())
@@ -83,7 +95,7 @@ def _extract(store: Store, blob: str, root: Path) -> None:
 
 def _settings(config: Config, suites: dict[str, SuiteConfig]) -> Any:
     for name, suite in suites.items():
-        for variable in filter(_SECRET_NAME.search, suite.env):
+        for variable in filter(is_secret_name, suite.env):
             raise InputError(
                 f"suites.{name}.env.{variable}: this looks like a secret, and a run's configuration is stored. "
                 f'Set it on the workers, and write pass_env = ["{variable}"].'

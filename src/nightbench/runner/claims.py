@@ -4,6 +4,7 @@ The flow opens a round and asks every worker of the kind to join it. Each takes 
 claimed. A case whose worker died stays claimed, and waits for the next round.
 """
 
+import json
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,9 +12,12 @@ from contextlib import contextmanager
 from nightbench.paths import digest
 from nightbench.records import Case
 from nightbench.runner.runs import Job
+from nightbench.store import Store
+from nightbench.store.recent import durations
 from nightbench.store.shared import SharedStore
 
 _OPEN = "open"
+_DURATIONS = "durations"
 
 
 class Claims:
@@ -28,6 +32,9 @@ class Claims:
     def are_valid(self) -> bool:
         """False once the flow has given the work to others, or has ended."""
         return True
+
+    def durations(self, store: Store, suite: str) -> dict[Case, float]:
+        return durations(store, suite)
 
     def in_order(self, cases: list[Case], seconds: dict[Case, float], devices: int) -> list[Case]:
         """Longest first evens out several devices. One device keeps the suite's own order."""
@@ -48,6 +55,11 @@ class Round(Claims):
     def are_valid(self) -> bool:
         return self._store.is_claimed(f"{self.name}/{_OPEN}")
 
+    def durations(self, store: Store, suite: str) -> dict[Case, float]:
+        """As the flow has left them, so that no worker downloads the history."""
+        left = json.loads(self._store.claim(f"{self.name}/{_DURATIONS}", b"[]"))
+        return {Case.decode(*key): seconds for key, seconds in left}
+
     def in_order(self, cases: list[Case], seconds: dict[Case, float], devices: int) -> list[Case]:
         """A case that an earlier round began goes last, in case it is what brought the worker down."""
         of_job = self._store.claims(self.name.rpartition("/")[0])
@@ -64,6 +76,8 @@ def new_round(store: SharedStore, run_id: str, job: Job) -> Iterator[str]:
     folder = f"{run_id}/{digest(job.key)}"
     name = f"{folder}/{secrets.token_hex(4)}"
     store.release([claim for claim in store.claims(folder) if claim.endswith(f"/{_OPEN}")])
+    past = [(case.key, seconds) for case, seconds in durations(store, job.suite).items()]
+    store.claim(f"{name}/{_DURATIONS}", json.dumps(past).encode())
     store.claim(f"{name}/{_OPEN}", b"open")
     try:
         yield name

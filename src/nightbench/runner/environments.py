@@ -23,6 +23,7 @@ from nightbench.config.loading import Config
 from nightbench.errors import InputError
 from nightbench.paths import digest
 from nightbench.redaction import without_credentials
+from nightbench.runner.carried_paths import CarriedPaths
 from nightbench.runner.lockfile import Lock, pins_of
 from nightbench.runner.machine import PLATFORM
 from nightbench.runner.processes import Failure
@@ -72,6 +73,7 @@ def inspect_interpreter(name: str, python: str) -> Lock:
 class Environments:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._carried = CarriedPaths(config.folder)
         self._packages = Shelf("environments", config.keep_environments)
         self._wheels = Shelf("wheels", config.keep_environments * _COMMITS_FOR_EACH_ENVIRONMENT)
         self._projects = Shelf("projects", config.keep_environments * _COMMITS_FOR_EACH_ENVIRONMENT)
@@ -93,6 +95,7 @@ class Environments:
             find_links=[without_credentials(os.path.expandvars(url)) for url in wanted.find_links],
         )
         requirements = [self._located(requirement) for requirement in wanted.requirements]
+        fresh = fresh and not os.environ.get("UV_OFFLINE")  # uv refuses the two together
         options = ["--refresh"] * fresh + ["--prerelease=allow"] * wanted.prerelease
         if not (project and commit):
             return self._compile(lock, requirements, options, prefer)
@@ -149,12 +152,13 @@ class Environments:
                 requirements = [*requirements, name]
                 options = [*options, "--overrides", str(override), "--no-emit-package", name]
             wanted.write_text("\n".join(requirements))
-            pinned.write_text(prefer.requirements if prefer else "")
+            pinned.write_text(self._carried.urls_here(prefer.requirements) if prefer else "")
             options = [*options, "--python", _python(lock), "--no-header", "--no-annotate", "--quiet"]
             doing = f"Resolving the environment '{lock.name}'"
             uv(doing, "pip", "compile", wanted, "-o", pinned, *options, settings=self._sources(lock))
             pins = "\n".join(pins_of(pinned.read_text()).values())
-        return replace(lock, requirements=_LOCAL_FILE.sub(_fingerprinted, without_credentials(pins)))
+        pins = _LOCAL_FILE.sub(_fingerprinted, without_credentials(pins))
+        return replace(lock, requirements=self._carried.urls_at_origin(pins))
 
     @contextmanager
     def _interpreter(self, lock: Lock) -> Iterator[Path]:
@@ -162,11 +166,12 @@ class Environments:
             doing = f"Building the environment '{lock.name}'"
             uv(doing, "venv", "--no-project", "--allow-existing", "--python", _python(lock), folder)
             (folder / "pins.txt").write_text(lock.requirements)
-            if _LOCAL_FILE.sub(_fingerprinted, lock.requirements) != lock.requirements:
+            requirements = self._carried.urls_here(lock.requirements)
+            if _LOCAL_FILE.sub(_fingerprinted, requirements) != requirements:
                 raise Failure("failed", f"{doing} failed: a local file has changed since it was locked")
             if lock.requirements:
                 with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
-                    print(self._with_credentials(lock, lock.requirements), file=pins, flush=True)
+                    print(self._with_credentials(lock, requirements), file=pins, flush=True)
                     options = ["--python", str(folder), "--no-deps", "--compile-bytecode"]
                     uv(doing, "pip", "install", *options, "-r", pins.name, settings=self._sources(lock))
 
@@ -181,7 +186,10 @@ class Environments:
             with ExitStack() as stack:
                 source = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
                 project = self._config.project
-                same = project and without_credentials(project.repo) == lock.repo
+                # A path means nothing on another machine, so this machine's own copy takes its place.
+                same = project and (
+                    without_credentials(project.repo) == lock.repo or "/" in (project.repo[0], lock.repo[0])
+                )
                 try:
                     Repository(project.repo if project and same else lock.repo).check_out(lock.commit, source)
                 except (GitError, InputError) as error:
@@ -200,7 +208,7 @@ class Environments:
     def _located(self, requirement: str) -> str:
         if not requirement.startswith((".", "/", "~")) and ("@" in requirement or not requirement.endswith(".whl")):
             return requirement
-        path = Path(locate(requirement, self._config.folder))
+        path = self._carried.here(locate(requirement, self._config.folder))
         if not path.is_file():
             raise Failure(
                 "failed",
@@ -212,7 +220,7 @@ class Environments:
     def _sources(self, lock: Lock) -> dict[str, str]:
         """The indexes go by variable, so that no password shows in the list of processes."""
         indexes = [*lock.extra_index, *os.environ.get("UV_INDEX", "").split()]
-        links = [Path(link).as_uri() if link.startswith("/") else link for link in lock.find_links]
+        links = [self._carried.here(link).as_uri() if link.startswith("/") else link for link in lock.find_links]
         sources = {"UV_INDEX": " ".join(indexes), "UV_FIND_LINKS": ",".join(links)}
         return {name: self._with_credentials(lock, urls) for name, urls in sources.items() if urls}
 

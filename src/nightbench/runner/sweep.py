@@ -20,7 +20,6 @@ from nightbench.runner.processes import Failure
 from nightbench.runner.progress import Progress
 from nightbench.runner.runs import Job, Request, lock_for, record_setup_failure, setup_result
 from nightbench.store import RunRecords, Store
-from nightbench.store.recent import durations
 
 _MOST_ATTEMPTS = 3  # at a case that keeps being disturbed
 
@@ -99,7 +98,7 @@ class _Sweep:
     def measure(self, first: Host, cases: list[Case]) -> None:
         if unknown := [case for case in cases if case not in first.listing.cases]:
             raise Failure("failed", f"The suite no longer has the planned case {unknown[0].name}. Start a new run.")
-        past = durations(self._store, self._job.suite) if cases else {}
+        past = self._claims.durations(self._store, self._job.suite) if cases else {}
         self._progress.expect({case: past.get(case) for case in cases})
         others = machine.slots(first.slot.kind)[1 : len(cases)]
         self._queue.extend(self._claims.in_order(cases, past, 1 + len(others)))

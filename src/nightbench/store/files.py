@@ -90,8 +90,11 @@ class Remote(Folder):
 
         super().__init__(cache_folder("stores", digest(url), "mirror"))
         self._url = without_credentials(url)
+        self._uploads_atomically = url.partition("://")[0] in _ATOMIC_UPLOADS
+        # A remembered listing would deny a file that another machine has just written.
+        options = {"use_listings_cache": False} if self._uploads_atomically else {}
         try:
-            self._system, base = fsspec.url_to_fs(url)
+            self._system, base = fsspec.url_to_fs(url, **options)
         except (ImportError, ValueError) as error:
             raise InputError(f"The store {self._url} cannot be opened: {redact(str(error))}") from None
         self._base = base.rstrip("/")
@@ -133,7 +136,7 @@ class Remote(Folder):
             yield draft
             target = f"{self._base}/{name}"
             with self._translating_errors():
-                if self._url.partition("://")[0] in _ATOMIC_UPLOADS:
+                if self._uploads_atomically:
                     self._system.put_file(str(draft), target)
                 else:
                     parent = target.rpartition("/")[0]
@@ -144,7 +147,7 @@ class Remote(Folder):
     def create_first(self, name: str, content: bytes) -> bytes:
         target = f"{self._base}/{name}"
         with self._translating_errors():
-            if self._url.partition("://")[0] not in _ATOMIC_UPLOADS:
+            if not self._uploads_atomically:
                 self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
             try:
                 self._system.pipe_file(target, content, mode="create")

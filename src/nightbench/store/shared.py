@@ -14,6 +14,7 @@ from typing import TypeVar
 from nightbench.errors import StoreError
 from nightbench.records import Note, Result, Run
 from nightbench.store import Store
+from nightbench.store.schema import new_part
 
 T = TypeVar("T")
 _LONGEST_PAUSE = 5
@@ -43,7 +44,7 @@ class SharedStore(Store):
 
     def add(self, run: Run | None, *records: Result | Note, part: int | None = None) -> None:
         # Under one name, so that a write which arrived but was never answered is not stored twice.
-        self._patiently("written", partial(super().add, run, *records))
+        self._patiently("written", partial(super().add, run, *records, part=part or new_part()))
 
     def put_blob(self, content: bytes) -> str:
         return self._patiently("written", partial(super().put_blob, content))
