@@ -22,8 +22,8 @@ from nightbench import *
 
 @benchmark
 def work():
-    machine = float(open("machine").read())
-    return Step(getattr(lib, "step", lambda: None), metrics=lambda _: [Metric("cost", lib.COST * dep.COST * machine, "J")])
+    cost = lib.COST * dep.COST * float(open("machine").read())
+    return Step(getattr(lib, "step", lambda: None), metrics=lambda _: [Metric("cost", cost, "J")])
 """
 
 
