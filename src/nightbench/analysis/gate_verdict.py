@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime
 from typing import Literal
 
-from nightbench.records import Case, Params
+from nightbench.records import Better, Case, Params
 
 Answer = Literal["pass", "fail", "inconclusive"]
 State = Literal["broken", "worse", "missing", "undecided", "waived", "better", "within"]
@@ -33,6 +33,7 @@ class Check:
     before: float | None = None
     after: float | None = None
     unit: str = ""
+    better: Better = "lower"
     ratio: float | None = None
     low: float | None = None
     high: float | None = None
@@ -62,7 +63,8 @@ class SuiteCoverage:
     required: int
     measured: int  # of those required, how many have values on both sides
     new: int = 0  # measured in the candidate alone, and so not judged
-    geomean: float | None = None  # of latency, over the measured cases
+    never_worked: int = 0  # broken in the candidate, and not measured in the baseline either
+    geomean: float | None = None  # how many times slower the cases that both sides measured have become
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +107,7 @@ class Verdict:
     waived: tuple[Check, ...] = ()
     improvements: tuple[Check, ...] = ()
     differences: tuple[Difference, ...] = ()
+    remarks: tuple[str, ...] = ()
     within: tuple[Check, ...] = ()  # all other checks; never stored
 
     @property

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
 
 from nightbench.analysis.gate_verdict import Verdict
+from nightbench.errors import InputError
 from nightbench.records import Note
 from nightbench.store import Store
 
@@ -41,3 +43,11 @@ def read_verdicts(connection: duckdb.DuckDBPyConnection) -> list[Verdict]:
         SELECT arg_max(body, written_at) FROM notes WHERE kind = 'verdict' GROUP BY key ORDER BY max(written_at)
     """).fetchall()
     return TypeAdapter(list[Verdict]).validate_json(f"[{','.join(body for (body,) in bodies)}]") if bodies else []
+
+
+def last_passed(verdicts: Sequence[Verdict], candidate: str) -> Verdict:
+    """The default baseline: the newest release, other than the candidate, whose latest verdict is a pass."""
+    latest = {verdict.label: verdict for verdict in verdicts if verdict.label != candidate}
+    if not (passed := [verdict for verdict in latest.values() if verdict.verdict == "pass"]):
+        raise InputError("No earlier release has passed, so there is no default baseline. Give --baseline.")
+    return max(passed, key=lambda verdict: verdict.at)

@@ -1,0 +1,150 @@
+"""Evidence from an interleaved comparison, in which each pair of processes gives one ratio."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean, median, variance
+
+from scipy.special import stdtrit
+
+from nightbench.analysis.comparison import (
+    FALSE_RATE,
+    LOOKS,
+    MEMORY_FLOOR,
+    TIMES_TO_BREAK,
+    Margins,
+    compare_case,
+    fewest_pairs_for_a_change,
+    interval,
+)
+from nightbench.analysis.findings import Series
+from nightbench.analysis.gate_evidence import Estimate, Question, case_of
+from nightbench.records import BROKEN, Case, Result
+
+# At each look, for a check that is just over its limit. A pass needs every check, so it is not shared among them.
+_FALSE_PASS = 0.01
+_PAIRS_TO_FORGIVE = 20  # a process that broke once, and not again in so many, was the machine's doing
+
+
+class PairedEvidence:
+    """One suite on one kind of worker, which has one of `shares` equal parts of the chance of a false `fail`."""
+
+    def __init__(
+        self, results: Iterable[Result], *, expected: Iterable[Result] = (), trouble: str = "", shares: int = 1
+    ) -> None:
+        """`results` are both sides' processes, and the candidate's tracked results, which have no side.
+
+        `expected` are what the baseline measured when it was released, which today's suite may have dropped.
+        """
+        self._trouble, self._shares = trouble, shares
+        self._results: dict[Case, list[Result]] = {}
+        for result in results:
+            self._results.setdefault(result.case, []).append(result)
+        self.baseline: dict[Series, Result] = {}
+        self.candidate: dict[Series, Result] = {}
+        self._absences: dict[Series, str] = {}
+        once = {result.case: result for result in expected}
+        for case in dict.fromkeys([*self._results, *once]):
+            self._sum_up(self._results.get(case, []), once.get(case))
+
+    @property
+    def unfinished(self) -> list[Case]:
+        """The cases of which it is not even known yet whether both sides work."""
+        return [case.case for case in self._absences]
+
+    def absence(self, case: Series) -> str:
+        return self._absences[case]
+
+    def estimates(self, questions: Sequence[Question]) -> list[Estimate]:
+        self._tests = self._shares * (len(questions) + len({question.series.metric for question in questions}))
+        self._harms: dict[Series, list[float]] = {}
+        return [self._estimate(question.series) for question in questions]
+
+    def geomean(self, series: Sequence[Series]) -> Estimate:
+        """Student's interval for a mean of independent means, with Welch and Satterthwaite's degrees of freedom."""
+        harms = [self._harms[one] for one in series]
+        mean, fewest = fmean(fmean(logs) if logs else 0 for logs in harms), min(map(len, harms))
+        known = Estimate(before=1, after=math.exp(mean), at_best=0, at_worst=math.inf, basis=f"{len(series)} cases")
+        if fewest < LOOKS[0]:
+            return known
+        parts = [(variance(logs) / len(logs), len(logs) - 1) for logs in harms]
+        total = sum(part for part, _ in parts)
+        freedom = total**2 / sum(part**2 / count for part, count in parts) if total else math.inf
+        risks = (FALSE_RATE / self._tests / (len(LOOKS) + 1), _FALSE_PASS)
+        fail, clear = (_t(freedom, risk) * math.sqrt(total) / len(harms) for risk in risks)
+        # The first pairs all come from one interpreter a side, whose luck would move every case alike.
+        fail = fail if fewest >= LOOKS[1] else math.inf
+        return replace(known, at_best=math.exp(mean - fail), at_worst=math.exp(mean + clear), improved=mean < -clear)
+
+    def _sum_up(self, results: list[Result], expected: Result | None) -> None:
+        old = _outcome([result for result in results if result.side == "A"])
+        new = _outcome([result for result in results if result.side != "A"])
+        paired = any(result.side == "B" and result.status == "ok" for result in results)
+        why = ""  # it is missing
+        if not old or (old.status == "ok" and not (new and (paired or new.status != "ok"))):
+            why = _unfinished(results, self._trouble)
+        elif old.status != "ok" and expected:
+            why = f"the baseline measured it in its own run, but not now ({old.status}: {old.reason})"
+        known = old or new or expected or results[0]
+        case = case_of(known)
+        if why:
+            self.baseline[case], self._absences[case] = replace(known, status="ok"), why
+            return
+        self.baseline[case] = known
+        if new:
+            self.candidate[case] = new
+
+    def _estimate(self, series: Series) -> Estimate:
+        results = self._results[series.case]
+        one = compare_case(series.case, results, [series.metric], Margins(), self._tests)[0]
+        sign = 1 if one.better == "lower" else -1
+        harms = self._harms[series] = [sign * log for log in one.logs if one.metric == series.metric]
+        before, after = (_level(results, side, series.metric) for side in "AB")
+        # Ratios of memory are taken above a floor.
+        size = max(before, MEMORY_FLOOR) if one.unit == "B" else before
+
+        def value(harm: float) -> float:
+            return before + size * math.expm1(min(sign * harm, 99)) if math.isfinite(harm) else sign * harm
+
+        least, margin = -math.inf, math.inf
+        if len(harms) >= fewest_pairs_for_a_change(self._tests):
+            least, _ = interval(harms, self._tests)
+        basis = f"{len(harms)} pairs" if harms else one.reason or "no pairs"
+        broke = [result for result in results if result.side != "A" and result.status in BROKEN]
+        if broke and len(harms) < _PAIRS_TO_FORGIVE:
+            basis += f", and one process {broke[0].status}: {broke[0].reason}"
+        elif len(harms) >= LOOKS[0]:
+            margin = _t(len(harms) - 1, _FALSE_PASS) * math.sqrt(variance(harms) / len(harms))
+        if harms:
+            after = value(fmean(harms))  # from the pairs, which is steadier than the two levels
+        most = fmean(harms or [0]) + margin
+        return Estimate(
+            before=before, after=after, at_best=value(least), at_worst=value(most), improved=most < 0, basis=basis
+        )
+
+
+def _outcome(results: Sequence[Result]) -> Result | None:
+    """What became of one side, if that is known yet. It has every metric that any of its processes has."""
+    broken = [result for result in results if result.status in BROKEN]
+    if len(broken) >= TIMES_TO_BREAK:
+        return broken[-1]
+    if skipped := [result for result in results if result.status == "skipped"]:
+        return skipped[-1]
+    working = [result for result in results if result.status == "ok"]
+    paired = [result for result in working if result.side] or working
+    metrics = {metric.name: metric for result in paired for metric in result.metrics}
+    return replace(paired[-1], metrics=list(metrics.values())) if paired else None
+
+
+def _unfinished(results: Sequence[Result], trouble: str) -> str:
+    if broke := [result for result in results if result.side == "A" and result.status in BROKEN]:
+        return f"the baseline {broke[0].status} once, and was not tried again: {broke[0].reason}"
+    return trouble or ("the budget was spent before it was compared" if results else "the suite no longer has it")
+
+
+def _level(results: Sequence[Result], side: str, name: str) -> float:
+    return median(metric.value for result in results if result.side == side and (metric := result.metric(name)))
+
+
+def _t(freedom: float, risk: float) -> float:
+    return -float(stdtrit(freedom, risk))
