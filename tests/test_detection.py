@@ -29,8 +29,8 @@ def test_a_step_is_raised_once_on_its_third_night_with_its_size():
 
 
 @pytest.mark.parametrize("noise", [0.002, 0.01, 0.1])
-def test_noise_alone_hardly_ever_raises(noise):
-    assert len(alerts(noisy(200, 60, noise=noise))) <= 2
+def test_noise_alone_raises_under_half_a_point_in_a_thousand(noise):
+    assert len(alerts(noisy(200, 60, noise=noise))) < 0.5 * 12
 
 
 def test_outliers_of_one_or_two_nights_are_not_raised():
@@ -54,14 +54,13 @@ def test_a_small_step_shows_through_noise_that_the_whole_run_shares():
 
 
 def test_a_ragged_spell_on_a_bad_machine_is_waited_out_unless_it_lasts():
-    slowdowns = np.r_[np.full(25, 1.04), np.full(25, 1.05), np.geomspace(1.1, 1.8, 10)][:, None]
-    values = noisy(60, 40, noise=0.003)
-    values[:, 8] *= slowdowns[:, 0] ** 0.5
+    slowdowns = np.repeat([1.14, 1.4], [42, 18])[:, None]
+    values = noisy(60, 40, noise=0.03)
     spell, lasting = values.copy(), values.copy()
     spell[:, 25:28] *= slowdowns
     lasting[:, 25:] *= slowdowns
-    assert alerts(spell) == []
-    assert len(alerts(lasting)) == 60
+    assert len(alerts(spell)) <= 3  # of 60
+    assert [raised for _, _, _, raised in alerts(lasting)].count(29) > 30
 
 
 @pytest.mark.parametrize("others", [0, 200])

@@ -9,7 +9,7 @@ from nightbench.config.loading import load_config
 from nightbench.errors import InputError
 from nightbench.experiments.backtest import replay, store_evidence
 from nightbench.experiments.judging import judge_run
-from nightbench.records import now
+from nightbench.records import Case, Metric, Result, now
 from nightbench.store.findings import load_findings, record_cause, record_decision
 
 CONFIRMED = Outcome("confirmed", 1.2, 1.18, 1.22)
@@ -201,6 +201,15 @@ def test_night_by_night_gives_what_a_backtest_does(store, judge):
     stored = {finding.id: finding for finding in load_findings(store)}
     assert stored == replay(store_evidence(store, None), load_config().detect).findings
     assert sorted(kinds(stored.values())) == ["drift", "improvement", "regression"]
+
+
+def test_two_workers_measuring_one_series_give_one_point(store):
+    run = night(0)
+    store_night(store, run, {"a": 2})
+    for worker, status, metrics in (("x", "ok", [Metric("latency", 1, "s")]), ("y", "skipped", [])):
+        store.add(run, Result(case=Case("suite", "a"), hardware="box", status=status, metrics=metrics, worker=worker))
+    history = store_evidence(store, None).history
+    assert (history.values.tolist(), history.statuses.tolist()) == ([[1]], [[1]])
 
 
 def test_an_unknown_run_is_named(judge):

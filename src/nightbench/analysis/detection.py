@@ -37,17 +37,17 @@ def find_suspects(
     places = np.flatnonzero(alarms.score)
     if not len(places):
         return []
-    chosen = alarms._make(np.take(part, places, axis=0) for part in alarms)
-    return list(_describe(history, window.take(places), chosen, [anchors[place] for place in places], settings))
+    chosen = Alarms(*(part[places] for part in map(np.asarray, alarms)))
+    return list(
+        _describe(history, window.take(places), chosen, [anchors[place] for place in places.tolist()], settings)
+    )
 
 
 def _against_anchor(window: Window, anchored: Floats, settings: DetectConfig) -> Floats:
     """How far three quarters of the last points are from the anchor, where 1 is far enough."""
     recent = window.costs[:, -ANCHOR_POINTS:] - anchored[:, None]
     distance = np.maximum(quantile(recent, 0.25), -quantile(recent, 0.75))
-    # Two apart, since neighbouring nights are alike. The 90th percentile takes in a second mode.
-    moves = window.deviations[:, 2:] - window.deviations[:, :-2]
-    jumps = quantile(np.abs(moves - median(moves)[:, None]), 0.9)
+    jumps = window.jumps(0.9)  # high enough to take in a second mode
     needed = np.maximum(np.log1p(settings.min_drift), _DRIFT_JUMPS * settings.strictness * jumps)
     return np.where(window.current[:, -ANCHOR_POINTS - 1], distance / needed, 0)
 

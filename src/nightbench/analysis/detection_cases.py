@@ -45,7 +45,7 @@ class Cases:
         """Every case that has been well and is not tonight, whether or not that is already known."""
         plan = self._plans.get(self._runs[column].id, Plan())
         tonight = self._statuses[:, column]
-        for row in np.flatnonzero(tonight > _OK):
+        for row in np.flatnonzero(tonight > _OK).tolist():
             seen = np.flatnonzero(self._statuses[row, : column + 1])[-POINTS:]
             if suspect := self._unwell(row, seen, plan.reasons.get(self._cases[row])):
                 yield suspect
@@ -71,7 +71,7 @@ class Cases:
         tonight = self._statuses[:, column]
         ran = {(case.suite, case.hardware) for case, status in zip(self._cases, tonight, strict=True) if status}
         emptied = plan.whole_suites - {suite for suite, _ in ran} - {key[0] for key in plan.missing}
-        for row in np.flatnonzero(tonight == 0):
+        for row in np.flatnonzero(tonight == 0).tolist():
             case = self._cases[row]
             suite_ran = (case.suite, case.hardware) in ran or case.suite in emptied
             if suite_ran and case.suite in plan.whole_suites and case[:3] not in plan.missing:

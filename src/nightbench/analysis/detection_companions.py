@@ -30,7 +30,7 @@ class Shared(NamedTuple):
     unrest: Floats  # the log of how far the whole pool strayed in that run, over how far it usually does
 
     def take(self, places: Indices) -> "Shared":
-        return self._make(array[places] for array in self)
+        return Shared(*(array[places] for array in self))
 
 
 def shared_movement(window: Window, pools: Indices, places: Indices) -> Shared:

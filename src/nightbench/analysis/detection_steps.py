@@ -26,6 +26,8 @@ _CLEAN_SHARE = 0.6
 _ALIKE = 1.5  # the most by which the quartiles of like steps differ
 
 _FEWEST_PAST = 3  # with fewer points behind it, only measuring again can tell a change from noise
+_YOUNG_LEVEL = 6  # points
+_YOUNG_MARGIN = 1.5
 _SHORT_HISTORY = 8
 _SHORT_HISTORY_CHANGE = 0.05  # suspicious in itself, while a series' noise is not yet known
 
@@ -62,9 +64,11 @@ def sudden_changes(window: Window, pools: Indices, settings: DetectConfig, *, lo
         own, raw = own_odds(part, shared.take(among), streak, np.sign(step)), raw_odds(part, streak, np.sign(step))
         odds = np.fmax(own, raw - _RAW_PENALTY * _ENOUGH.get(streak, streak))
         past = (part.columns[:, :-streak] >= 0).sum(axis=1)
-        enough = _ENOUGH.get(streak, np.inf) * settings.strictness * np.where(step > 0, 1, _GOOD_NEWS)
-        certain = _convicted(own / enough, raw / enough, step, pools, places, streak)
-        certain &= (past >= _FEWEST_PAST) & part.current[:, -streak - 2]
+        certain = np.zeros(len(places), bool)
+        if streak in _ENOUGH:
+            enough = _ENOUGH[streak] * settings.strictness * np.where(step > 0, 1, _GOOD_NEWS)
+            certain = _convicted(own / enough, raw / enough, step, pools, places, streak)
+            certain &= (past >= _FEWEST_PAST) & _level_is_known(part, step, streak)
         suspicious = odds >= _SUSPICIOUS.get(streak, np.inf)
         if streak == 1:
             suspicious |= (past < _SHORT_HISTORY) & (step >= _SHORT_HISTORY_CHANGE)
@@ -76,6 +80,13 @@ def sudden_changes(window: Window, pools: Indices, settings: DetectConfig, *, lo
         for kept, found in zip(alarms, (score, certain, np.full(len(places), streak), old, movement), strict=True):
             kept[places[stronger]] = found[stronger]
     return alarms
+
+
+def _level_is_known(window: Window, steps: Floats, streak: int) -> Flags:
+    """The few points since an earlier step may all be of one mode, so a step from them must exceed the usual moves."""
+    points = window.current[:, :-streak].sum(axis=1)
+    young = (points < _YOUNG_LEVEL) & (np.count_nonzero(window.columns[:, :-streak] >= 0, axis=1) > points)
+    return np.asarray((points >= 2) & ~(young & (np.abs(steps) < _YOUNG_MARGIN * window.jumps(0.75))))
 
 
 def _convicted(own: Floats, raw: Floats, steps: Floats, pools: Indices, places: Indices, streak: int) -> Flags:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nightbench.analysis.history import Flags, Floats, History, Indices, at_columns, last_columns
-from nightbench.analysis.noise import median
+from nightbench.analysis.noise import median, quantile
 from nightbench.config.detect import DetectConfig
 from nightbench.records import COMPILE_TIME, PEAK_MEMORY, WARM_COMPILE_TIME
 
@@ -38,6 +38,11 @@ class Window:
 
     def take(self, places: Indices) -> Self:
         return type(self)(*(getattr(self, field.name)[places] for field in fields(self)))
+
+    def jumps(self, share: float) -> Floats:
+        """A quantile of each row's moves, without its trend. They span two points, since neighbours are alike."""
+        moves = self.deviations[:, 2:] - self.deviations[:, :-2]
+        return quantile(np.abs(moves - median(moves)[:, None]), share)
 
     def cost_of(self, values: Floats) -> Floats:
         """Given one value for each row."""

@@ -40,7 +40,7 @@ class History:
         for name, absent in (("values", np.nan), ("statuses", 0), ("codes", 0)):
             joined[name] = np.pad(getattr(self, name), ((0, 0), (used.sum(), 0)), constant_values=absent)
             joined[name][rows[rows >= 0], : used.sum()] = getattr(older, name)[rows >= 0][:, used]
-        runs = [*compress(older.runs, used), *self.runs]
+        runs = [*compress(older.runs, np.asarray(used)), *self.runs]
         return History(self.series, self.units, self.better, self.devices, runs, **joined)
 
 

@@ -23,7 +23,6 @@ def backtest(
     """Replay a history night by night, and print what would have been raised. Nothing is written."""
     from nightbench.config.loading import load_config
     from nightbench.experiments.backtest import file_evidence, replay, store_evidence
-    from nightbench.formats.rows import Supplied
     from nightbench.report.findings import change_data, standing, summary
     from nightbench.report.tables import print_rows
     from nightbench.report.text import counted
@@ -32,7 +31,7 @@ def backtest(
     if files and branch:
         raise InputError("--branch chooses among the store's runs, so it does not go with a file.")
     config = load_config()
-    evidence = file_evidence(files, Supplied()) if files else store_evidence(Store(config.store), branch)
+    evidence = file_evidence(files) if files else store_evidence(Store(config.store), branch)
     found = replay(evidence, config.detect)
     if output_format in ("json", "csv"):
         alerts = [

@@ -10,11 +10,12 @@ from nightbench.analysis.judge import Evidence, Judge, Night
 from nightbench.config.detect import DetectConfig
 from nightbench.errors import InputError, suggest
 from nightbench.formats.reading import read_files
-from nightbench.formats.rows import Supplied
 from nightbench.store import Store
 from nightbench.store.history import load_history, on_branch, tracked_runs
 from nightbench.store.index import new_connection
 from nightbench.store.judged import load_plans
+
+_IMPORT_FIRST = "Such options belong to `nightbench import`: import the file, then run `nightbench backtest` alone."
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,15 @@ def replay(evidence: Evidence, settings: DetectConfig) -> Replay:
     return Replay(len(evidence.history.series), nights, judge.findings)
 
 
-def file_evidence(paths: Sequence[Path], supplied: Supplied) -> Evidence:
+def file_evidence(paths: Sequence[Path]) -> Evidence:
     """From files in any format that can be imported."""
     with new_connection() as connection:
+        try:
+            rows = read_files(connection, paths)
+        except InputError as error:
+            raise InputError(f"{error}\n{_IMPORT_FIRST}" if " --" in str(error) else str(error)) from None
         connection.execute(f"""
-            CREATE TEMP VIEW results AS SELECT *, NULL::VARCHAR AS code_hash
-            FROM {read_files(connection, paths, supplied)};
+            CREATE TEMP VIEW results AS SELECT *, NULL::VARCHAR AS code_hash FROM {rows};
             CREATE TEMP VIEW runs AS
             SELECT DISTINCT run_id, timestamp, origin, NULL AS profile, label, commit, NULL AS branch FROM results
         """)

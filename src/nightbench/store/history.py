@@ -58,39 +58,42 @@ def load_history(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], whe
         WHERE {among(runs)} AND benchmark != {quoted(SETUP)} AND ({where})
     )"""
     named = connection.execute(f"""
-        SELECT {_SERIES}, hash({_SERIES}), arg_max(unit, run) FILTER (value IS NOT NULL),
+        CREATE OR REPLACE TEMP TABLE history_series AS
+        SELECT {_SERIES}, arg_max(unit, run) FILTER (value IS NOT NULL) AS last_unit,
             arg_max(better, run) FILTER (value IS NOT NULL), arg_max(device, run),
-            hash(arg_max(unit, run) FILTER (value IS NOT NULL))
-        FROM {rows} GROUP BY {_SERIES} ORDER BY {_SERIES}
+            hash({_SERIES}) AS series, row_number() OVER (ORDER BY {_SERIES}) - 1 AS place
+        FROM {rows} GROUP BY {_SERIES};
+        FROM history_series ORDER BY place
     """).fetchall()
-    points = connection.execute(f"""
-        SELECT hash({_SERIES}) AS series, run, hash(unit) AS unit,
-            (CASE status {statuses} ELSE 0 END)::TINYINT AS status,
-            CASE WHEN status = 'ok' AND isfinite(value) THEN value ELSE 'NaN'::DOUBLE END AS value,
-            (CASE WHEN code_hash IS NULL THEN 0 ELSE hash(code_hash) % 4294967295 + 1 END)::UINTEGER AS code
-        FROM {rows}
-    """).fetchnumpy()
-    hashes = np.array([row[5] for row in named], dtype=np.uint64)
-    order = np.argsort(hashes)
-    places = order[np.searchsorted(hashes[order], np.asarray(points["series"]))], np.asarray(points["run"])
     shape = len(named), len(runs)
     if len(named) * len(runs) > MOST_CELLS:
         raise InputError(
             f"{len(named):,} series over {len(runs):,} runs is past the limit of {MOST_CELLS:,} series × runs. "
             "Take fewer, and check that the results of one run share one timestamp."
         )
+    # Values in a unit that the series no longer has cannot be compared with the rest.
+    points = connection.execute(f"""
+        SELECT place * {len(runs)} + run AS cell, (CASE status {statuses} ELSE 0 END)::TINYINT AS status,
+            CASE WHEN status = 'ok' AND isfinite(value) AND unit IS NOT DISTINCT FROM last_unit THEN value
+                ELSE 'NaN'::DOUBLE END AS value,
+            (CASE WHEN code_hash IS NULL THEN 0 ELSE hash(code_hash) % 4294967295 + 1 END)::UINTEGER AS code
+        FROM {rows} AS point JOIN (SELECT series, place, last_unit FROM history_series)
+            ON series = hash({_SERIES})
+    """).fetchnumpy()
     history = History(
         series=[Series(*(part or "" for part in row[:5])) for row in named],
-        units=[row[6] or "" for row in named],
-        better=[row[7] or "lower" for row in named],
-        devices=[row[8] for row in named],
+        units=[row[5] or "" for row in named],
+        better=[row[6] or "lower" for row in named],
+        devices=[row[7] for row in named],
         runs=runs,
         values=np.full(shape, np.nan),
         statuses=np.zeros(shape, np.int8),
         codes=np.zeros(shape, np.uint32),
     )
-    # Values in a unit that the series no longer has cannot be compared with the rest.
-    comparable = np.array([row[9] for row in named], dtype=np.uint64)[places[0]] == points["unit"]
-    history.values[places] = np.where(comparable, points["value"], np.nan)
-    history.statuses[places], history.codes[places] = points["status"], points["code"]
+    # Two kinds of worker with the same hardware can both measure a series. The lower value and `ok` then count.
+    cells = np.asarray(points["cell"])
+    np.fmin.at(history.values.ravel(), cells, np.asarray(points["value"]))
+    history.statuses.ravel()[cells] = len(STATUSES)
+    np.minimum.at(history.statuses.ravel(), cells, np.asarray(points["status"]))
+    history.codes.ravel()[cells] = points["code"]
     return history

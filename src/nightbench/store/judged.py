@@ -46,7 +46,7 @@ def recent_evidence(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], 
     # A series that is left out of most runs, such as a weekly one, is followed further back.
     short = (history.statuses[:, -1] > 0) & (np.isfinite(history.values).sum(axis=1) < POINTS)
     if older and short.any():
-        wanted = [history.series[row] for row in np.flatnonzero(short)]
+        wanted = [history.series[row] for row in np.flatnonzero(short).tolist()]
         where = " AND ".join(f"{name} IN ({_texts([getattr(one, name) for one in wanted])})" for name in Series._fields)
         history = history.preceded_by(load_history(connection, older, where))
     releases = load_history(connection, [one for one in so_far if is_release(one)][-_RECENT_RELEASES:], of_suites)
