@@ -32,7 +32,7 @@ _TIERS = {
 }
 # These need no data, download or further package. The lightest come first.
 _SELF_CONTAINED = (
-    "phlippe_resnet dcgan lennard_jones phlippe_densenet functorch_dp_cifar10 squeezenet1_1 shufflenet_v2_x1_0 "
+    "phlippe_resnet dcgan lennard_jones functorch_dp_cifar10 squeezenet1_1 mnasnet1_0 shufflenet_v2_x1_0 "
     "resnet18 mobilenet_v2 timm_vovnet BERT_pytorch hf_Bert"
 )
 _OPTIONS = ("repo", "ref", "tier", "include", "exclude")
@@ -67,7 +67,7 @@ def preload(device: str, options: Options, model: str, mode: str, backend: str) 
     if options["checkout"] not in sys.path:
         sys.path.append(options["checkout"])
     source = (folder / "__init__.py").read_text(encoding="utf-8")
-    with _needs_explained(folder):
+    with _needs_explained(Path(options["checkout"])):
         for name in ["torchbenchmark.util.model", *(name for word, name in _LIBRARIES.items() if word in source)]:
             import_module(name)
 

@@ -90,10 +90,9 @@ class Stopwatch:
         )
 
 
-def compile_decoding(module: Any, backend: str, device: str) -> None:
-    """The prompt goes through eagerly, as transformers has it, and sets up the cache."""
+def decode_with(compiled: Any, module: Any) -> None:
+    """The prompt still goes through eagerly, as transformers has it, and sets up the cache."""
     eager = module.forward
-    compiled = backend_for(backend, device).compile(eager)
 
     @wraps(eager)
     def forward(**inputs: Any) -> Any:
@@ -132,8 +131,10 @@ def generate(
         torch.cuda.synchronize()
     load_time = perf_counter() - started
 
+    chosen = backend_for(backend, device)
+    compiled = chosen.compile(module.forward)
     if backend != "eager":
-        compile_decoding(module, backend, device)
+        decode_with(compiled, module)
     # With no token that ends a text, and none of the model's own settings, every generation is as long as the next.
     module.generation_config = GenerationConfig(max_new_tokens=output_tokens, do_sample=False, disable_compile=True)
     inputs = {"input_ids": prompt, "attention_mask": torch.ones_like(prompt)}
@@ -157,7 +158,7 @@ def generate(
         yield Metric("decode_throughput", batch_size / each, "tokens/s")
         if device == "cuda" and (joules := Monitor().joules(lambda: (forget(), run()))):
             yield Metric("energy", joules, "J")
-        yield from backend_for(backend, device).metrics()
+        yield from chosen.metrics(compiled)
 
     def check() -> None:
         """Each token's logits against one plain pass over the whole text, with no cache and eager attention."""

@@ -59,12 +59,12 @@ def model_step(workload: Workload, device: str, mode: str, backend: str) -> Iter
         trace_times.append(perf_counter() - start)
         return outputs
 
-    step = Step(run, work=workload.work, context=workload.facts, metrics=lambda _: chosen.metrics())
+    step = Step(run, work=workload.work, context=workload.facts, metrics=lambda _: chosen.metrics(forward))
     if chosen.lazy:
         step = replace(
             step,
             run=run_and_time_tracing,
-            metrics=lambda _: [Metric("trace_time", median(trace_times[1:]), "s"), *chosen.metrics()],
+            metrics=lambda _: [Metric("trace_time", median(trace_times[1:]), "s"), *chosen.metrics(forward)],
         )
     if backend != "eager":
         step = replace(step, check=partial(check_against_eager, workload, forward, device, training=training))

@@ -20,8 +20,8 @@ def nightly(device: str) -> list[dict[str, object]]:
     if device != "cpu":
         return [{"dtype": "bfloat16"}]
     return [
-        {"dtype": "float32", "model": "llama", "mode": "eval"},
-        {"dtype": "float32", "model": ["llama", "vit"], "backend": ["eager", "thunder"]},
+        {"dtype": "float32", "model": "vit", "mode": "eval"},
+        {"dtype": "float32", "model": ["bert", "vit"], "backend": ["eager", "thunder"]},
     ]
 
 

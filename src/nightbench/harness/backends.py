@@ -24,7 +24,7 @@ class Backend:
     package: str = "torch"
     lazy: bool = False  # whether the model and its inputs belong on the torch device "xla"
     preload: Callable[[str], object] = lambda device: None
-    metrics: Callable[[], list[Metric]] = list
+    metrics: Callable[[Any], list[Metric]] = lambda compiled: []  # given what `compile` returned, after timing
 
 
 def backend_for(name: str, device: str) -> Backend:
@@ -66,11 +66,23 @@ def _cudagraphs(model: Forward) -> Forward:
     return forward
 
 
-def _cudagraph_skips() -> list[Metric]:
+def _cudagraph_skips(compiled: Forward) -> list[Metric]:
     """Inductor quietly runs what it cannot capture without a CUDA graph."""
     from torch._dynamo.utils import counters
 
     return [Metric("cudagraph_skips", counters["inductor"]["cudagraph_skips"], "count")]
+
+
+def _thunder(model: Forward) -> Any:
+    """Through Dynamo, because Thunder's own interpreter cannot trace transformers' models."""
+    return import_module("thunder.dynamo").thunderfx(model, dynamic=False)
+
+
+def _thunder_fallbacks(compiled: Any) -> list[Metric]:
+    """Thunder quietly hands the parts that it cannot compile to inductor."""
+    graphs = compiled._backend.subgraph_infos
+    parts = sum(len(graph.submodule_to_compiled_functions) - len(graph.thunder_compiled_fns) for graph in graphs)
+    return [Metric("inductor_subgraphs", parts, "count")]
 
 
 def _xla(compile: Callable[[Forward], Forward]) -> Backend:
@@ -80,7 +92,7 @@ def _xla(compile: Callable[[Forward], Forward]) -> Backend:
         package="torch_xla",
         lazy=True,
         preload=lambda device: xla.load(),
-        metrics=xla.metrics,
+        metrics=lambda compiled: xla.metrics(),
     )
 
 
@@ -89,9 +101,10 @@ BACKENDS = {
     "inductor": Backend(compile=_dynamo(), preload=_preload_inductor),
     "cudagraphs": Backend(compile=_cudagraphs, devices=("cuda",), preload=_preload_inductor, metrics=_cudagraph_skips),
     "thunder": Backend(
-        compile=lambda model: import_module("thunder.dynamo").thunderfx(model, dynamic=False),
+        compile=_thunder,
         package="thunder",
         preload=lambda device: import_module("thunder.dynamo"),
+        metrics=_thunder_fallbacks,
     ),
     "xla_lazy": _xla(lambda model: model),
     "openxla": _xla(_dynamo(backend="openxla")),

@@ -4,22 +4,22 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from nightbench.records import COMPILE_TIME, LATENCY, PEAK_MEMORY, WARM_COMPILE_TIME, Result, Run
+from nightbench.records import BROKEN, LATENCY, Result, Run
+from nightbench.report.reproduce import reproduce_command
+from nightbench.report.summary_tables import Layout, Table
 from nightbench.report.tables import Format, markdown_table, print_rows
-from nightbench.report.text import change, counted, markdown_text, printable, quantity
+from nightbench.report.text import counted, markdown_text, printable
 from nightbench.runner.coverage import Coverage, coverage, troubles
 from nightbench.store import Store
 from nightbench.store.recent import previous_values
 
 _MOST_LISTED = 20
-_SMALLEST_MEMORY_CHANGE = 1 << 20  # resident memory wobbles by this much
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    columns: list[str]
-    rows: list[list[str]]
+    tables: list[Table]
     remarks: list[str]
 
 
@@ -29,6 +29,7 @@ class Summary:
         self.run: Run = records.run
         self.jobs = coverage(records)
         self.troubles = troubles(records)
+        self._plans = {job.job: records.note("plan", job.job.key) or {} for job in self.jobs}
         self._previous = previous_values(store, self.run)
 
     def headline(self) -> str:
@@ -45,20 +46,21 @@ class Summary:
         elif output_format == "table":
             for section in self.sections():
                 print(f"\n{printable(section.title)}")
-                if section.rows:
-                    print_rows(section.columns, section.rows, "table")
+                for table in section.tables:
+                    print()
+                    print_rows(table.columns, table.rows, "table")
                 for remark in section.remarks:
                     print(f"  {printable(remark)}")
             print(f"\n{self.headline()}")
         else:
-            columns = "run_id suite benchmark params hardware status reason metric value unit previous"
+            columns = "run_id suite benchmark params hardware status reason metric value unit previous reproduce"
             print_rows(columns.split(), self._data(), output_format)
 
     def markdown(self) -> str:
         blocks = [markdown_text(self.headline()), *(f"**Incomplete.** {markdown_text(one)}" for one in self.troubles)]
         for section in self.sections():
             blocks.append(f"### {markdown_text(section.title)}")
-            blocks.append(markdown_table(section.columns, section.rows) if section.rows else "")
+            blocks += [markdown_table(table.columns, table.rows) for table in section.tables]
             blocks.append("\n".join(f"- {markdown_text(remark)}" for remark in section.remarks))
         return "\n\n".join(filter(None, blocks))
 
@@ -66,34 +68,19 @@ class Summary:
         return [self._section(job) for job in self.jobs]
 
     def _section(self, job: Coverage) -> Section:
-        measured = job.having("ok")
-        hardware = ", ".join(sorted({result.hardware for result in job.results}))
-        names = list(dict.fromkeys(name for result in measured for name in result.case.params))
-        values = {name: {result.case.params.get(name, "") for result in measured} for name in names}
-        # A parameter with one value goes in the title, which leaves the table narrow.
-        fixed = [name for name in names if len(values[name]) == 1 and len(measured) > 1]
-        title = job.job.key + (f" on {hardware}" if hardware else "")
-        title += "".join(f", {name}={values[name].pop()}" for name in fixed)
-        rows = [[_label(result, fixed), *self._cells(result)] for result in measured]
-        remarks = [f"set-up {job.setup.status}: {job.setup.reason}"] if job.setup else []
-        remarks += _grouped([result for result in job.results if result.reason or result.status != "ok"])
+        places = {case: place for place, case in enumerate(job.planned or ())}
+        results = sorted(job.results, key=lambda result: places.get(result.case, 0))
+        layout = Layout(results, self._before, self._plans[job.job].get("side_by_side"))
+        hardware = ", ".join(sorted({result.hardware for result in results}))
+        title = ", ".join([job.job.key + (f" on {hardware}" if hardware else ""), *layout.shared])
+        remarks = []
+        if setup := job.setup:
+            remarks.append(f"{'' if setup.status == 'skipped' else 'set-up '}{setup.status}: {setup.reason}")
+        remarks += _grouped([result for result in results if result.reason or result.status != "ok"], layout)
         remarks += [f"missing: {case.name}" for case in job.missing[:_MOST_LISTED]]
-        return Section(title, ["case", "time", "change", "memory", "change", "first call"], rows, remarks)
-
-    def _cells(self, result: Result) -> list[str]:
-        cells = []
-        for name in (LATENCY, PEAK_MEMORY):
-            metric, before = result.metric(name), self._before(result, name)
-            if not metric:
-                cells += ["", ""]
-            elif before is None:
-                cells += [quantity(metric.value, metric.unit), "new"]
-            else:
-                wobble = metric.unit == "B" and abs(metric.value - before) < _SMALLEST_MEMORY_CHANGE
-                moved = "=" if wobble else change(metric.value / before) if before else "from 0"
-                cells += [quantity(metric.value, metric.unit), moved]
-        first = result.metric(COMPILE_TIME) or result.metric(WARM_COMPILE_TIME)
-        return [*cells, quantity(first.value, "s") if first else ""]
+        if broken := job.having(*BROKEN):
+            remarks.append(f"to repeat one: {reproduce_command(broken[0].case, self.run.id)}")
+        return Section(title, layout.tables(), remarks)
 
     def _before(self, result: Result, metric: str) -> float | None:
         return self._previous.get((result.case.key, result.hardware, metric))
@@ -104,26 +91,18 @@ class Summary:
             case = result.case
             start = [self.run.id, case.suite, case.benchmark, dict(case.params), result.hardware, result.status]
             ends = [[one.name, one.value, one.unit, self._before(result, one.name)] for one in result.metrics]
-            rows += [[*start, result.reason, *end] for end in ends or [[LATENCY, None, "s", None]]]
+            command = reproduce_command(case, self.run.id)
+            rows += [[*start, result.reason, *end, command] for end in ends or [[LATENCY, None, "s", None]]]
         return rows
 
 
-def _label(result: Result, fixed: list[str]) -> str:
-    """Words speak for themselves; a number needs its name."""
-    words = [
-        value if isinstance(value, str) and value else f"{name}={value}"
-        for name, value in result.case.params.items()
-        if name not in fixed
-    ]
-    return " ".join([result.case.benchmark, *words])
-
-
-def _grouped(results: list[Result]) -> list[str]:
-    """A line for each distinct reason."""
+def _grouped(results: list[Result], layout: Layout) -> list[str]:
+    """A line for each distinct reason. A broken case gets its full name, which `-k` takes."""
     groups: dict[tuple[str, str], list[str]] = {}
     for result in results:
         status = "note" if result.status == "ok" else result.status
-        groups.setdefault((status, (result.reason or "").partition("\n")[0]), []).append(result.case.name)
+        name = result.case.name if status in BROKEN else layout.label(result.case)
+        groups.setdefault((status, (result.reason or "").partition("\n")[0]), []).append(name)
     lines = [
         f"{status}: {names[0]}{f' and {len(names) - 1} more' if names[1:] else ''}: {reason}"
         for (status, reason), names in sorted(groups.items(), key=lambda group: group[0][0] in ("skipped", "note"))
