@@ -17,12 +17,18 @@ _COLOURS = {
     "light": {"ink": "#1c2128", "faint": "#59636e", "grid": "#e6e9ed", "line": "#0b62c4", "bad": "#c4262e"},
     "dark": {"ink": "#e6edf3", "faint": "#9aa5b1", "grid": "#2b323b", "line": "#6cb2ff", "bad": "#ff7b72"},
 }
+_TICKS = {
+    **dict.fromkeys(("milliseconds", "seconds", "minutes"), "%b %-d %H:%M"),
+    **dict.fromkeys(("date", "week"), "%b %-d"),
+    **dict.fromkeys(("month", "quarter"), "%b %Y"),
+    "hours": "%H:%M",
+}
 _TIME = {
     "field": "time",
     "type": "temporal",
     "title": None,
     "scale": {"type": "utc", "padding": 14},
-    "axis": {"grid": False, "tickCount": {"expr": "max(2, width / 110)"}, "labelFlush": False},
+    "axis": {"grid": False, "tickCount": {"expr": "max(2, width / 110)"}, "labelFlush": False, "format": _TICKS},
 }
 
 
@@ -37,12 +43,14 @@ def theme(name: Theme) -> Specification:
     """A Vega-Lite configuration."""
     ink, faint, grid, line, bad = _COLOURS[name].values()
     labels = {"labelColor": faint, "titleColor": faint, "labelFontSize": 12, "titleFontSize": 12}
+    columns = {"expr": "max(1, floor(width / 200))"}
     return {
         "background": "white" if name == "light" else "transparent",
         "font": "system-ui, sans-serif",
         "view": {"stroke": None},
         "axis": labels | {"gridColor": grid, "domainColor": faint, "tickColor": faint, "titleFontWeight": "normal"},
-        "legend": labels | {"labelColor": ink, "orient": "bottom", "title": None, "labelLimit": 280},
+        "legend": labels
+        | {"labelColor": ink, "orient": "bottom", "title": None, "labelLimit": 320, "columns": columns},
         "title": {"color": ink, "subtitleColor": faint, "anchor": "start", "limit": 760},
         "range": {"category": _CATEGORIES if name == "light" else ["#6cb2ff", "#ff9a57", *_CATEGORIES[2:]]},
         "style": {"value": {"color": line}, "bad": {"color": bad}, "faint": {"color": faint}, "ink": {"color": ink}},
@@ -123,7 +131,8 @@ def sweep_chart(scale: Literal["log", "linear"]) -> Specification:
     """A line for each provider, against a size. points: {x, value, name, tip}"""
     axis = {"title": {"expr": "across"}, "values": {"expr": "sizes"}, "format": ",~r", "labelOverlap": "greedy"}
     across = {"field": "x", "type": "quantitative", "axis": axis}
-    return _lines(across | {"scale": {"type": scale, "zero": False, "nice": False, "padding": 14}}, {"type": scale})
+    padded = {"type": scale, "nice": False, "padding": 14}
+    return _lines(across | {"scale": padded}, padded if scale == "log" else {})
 
 
 def bar_chart() -> Specification:
@@ -135,7 +144,7 @@ def bar_chart() -> Specification:
         "height": {"step": 26},
         "mark": "bar",
         "encoding": {
-            "y": {"field": "name", "type": "nominal", "title": None},
+            "y": {"field": "name", "type": "nominal", "title": None, "axis": {"labelLimit": 240}},
             "x": {"field": "value", "type": "quantitative", "axis": axis, "stack": None},
             "color": {"field": "name", "type": "nominal", "legend": None},
             "tooltip": {"field": "tip"},
@@ -146,7 +155,6 @@ def bar_chart() -> Specification:
 def _lines(across: Specification, scale: Specification) -> Specification:
     name = {"field": "name", "type": "nominal"}
     axis = {"title": {"expr": "unit"}, "tickCount": 5, "format": ",~r"}
-    legend = {"legend": {"columns": {"expr": "max(1, floor(width / 150))"}}}
     return {
         "params": [{"name": "unit", "value": ""}, {"name": "across", "value": ""}, {"name": "sizes", "value": []}],
         "data": {"name": "points"},
@@ -154,13 +162,13 @@ def _lines(across: Specification, scale: Specification) -> Specification:
         "encoding": {
             "x": across,
             "y": {"field": "value", "type": "quantitative", "scale": scale, "axis": axis},
-            "color": name | legend,
+            "color": name | {"legend": {"symbolType": {"expr": "scale('shape', datum.value)"}}},
         },
         "layer": [
             {"mark": {"type": "line", "strokeWidth": 1.5}},
             {
                 "mark": {"type": "point", "filled": True, "opacity": 1, "size": 55},
-                "encoding": {"shape": name | legend, "tooltip": {"field": "tip"}},
+                "encoding": {"shape": name | {"legend": None}, "tooltip": {"field": "tip"}},
             },
         ],
     }

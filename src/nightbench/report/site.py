@@ -95,7 +95,7 @@ def _add_data(config: Config, store: Store, draft: Draft) -> dict[str, Any]:
         "muted": sum(finding.state == "muted" for finding in findings),
         "findings": still_open[:_FINDINGS_ON_FIRST_PAGE],
         "release": releases[0] | {"blockers": []} if releases else None,
-        "files": written | {"catalog": catalog, "vega": draft.add("vega", "js", _vega())},
+        "files": written | {"catalog": catalog, "vega": draft.add("vega", "js", _scoped(_vega()))},
     }
 
 
@@ -106,15 +106,20 @@ def _page(config: Config, draft: Draft, summary: dict[str, Any]) -> str:
     return template.render(
         title=config.report.title or "nightbench",
         style=draft.add("style", "css", package.joinpath("static", "site.css").read_text("utf-8")),
-        script=draft.add("app", "js", "\n".join(['"use strict";', *scripts])),
+        script=draft.add("app", "js", _scoped("\n".join(scripts))),
         summary=to_json(summary).replace("<", "\\u003c"),  # so that no text can end its script element
     )
 
 
+def _scoped(script: str) -> str:
+    """With its names kept to itself, as a module's are."""
+    return f'(() => {{\n"use strict";\n{script}\n}})();\n'
+
+
 def _vega() -> str:
     """Vega and Vega-Lite as vl-convert carries them. Bundling takes seconds, so it is done once."""
-    cached = cache_folder("vega") / f"{vl_convert.__version__}.js"
+    cached = cache_folder("vega") / f"embed-{vl_convert.__version__}.js"
     if not cached.exists():
         with replacing(cached) as draft:
-            draft.write_text(vl_convert.javascript_bundle("document.currentScript.data = {vega, vegaLite};"), "utf-8")
+            draft.write_text(vl_convert.javascript_bundle("document.currentScript.data = vegaEmbed;"), "utf-8")
     return cached.read_text("utf-8")

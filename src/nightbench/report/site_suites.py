@@ -20,6 +20,7 @@ _METRICS = (LATENCY, COMPILE_TIME, PEAK_MEMORY)
 _MOST_POINTS = 200_000
 _FEWEST_RUNS, _MOST_RUNS = 10, 90
 _MOST_LEFT_OUT = 50
+_MOST_NAMED = 4
 _WHOLE_SUITE = "all cases"
 
 Groups = Sequence[tuple[Group, Mapping[int, Member]]]  # the members by their cases' numbers
@@ -77,8 +78,10 @@ def _summary(
             {"name": name, "passed": passed[current[own]].sum(), "tried": tried[current[own]].sum(), "skipped": skipped}
         )
     when = [times[place] for place in np.flatnonzero(current.any(axis=0))]
-    summary: dict[str, Any] = group._asdict() | {"backends": table, "from": when[0], "to": when[-1]}
+    summary: dict[str, Any] = group._asdict() | {"backends": table, "first": times[0], "from": when[0], "to": when[-1]}
     summary["nightly"] = results.history.runs[window[-1]].origin == "nightly"
+    names = sorted({one.key[0] for one, ran in zip(members.values(), outcomes.any(axis=1), strict=True) if ran})
+    summary |= {"benchmarks": len(names), "some": names[:_MOST_NAMED]}
     summary["measures"] = {"passing": {"trend": passing}}
     for metric in _METRICS:
         points, latest = _points(results, members, rows[metric], window, current)
@@ -135,7 +138,6 @@ def _geomeans(
     return {
         "values": [one.geomean and one.geomean.value for one in present.summaries],
         "covered": len(present.covered),
-        "of": len({point.key[0] for point in points}),
         "leftOut": list(present.left_out.items())[:_MOST_LEFT_OUT],
         "trend": [[one.time, one.backend, one.geomean and one.geomean.value] for one in trend.summaries],
         "trendCovered": len(trend.covered),

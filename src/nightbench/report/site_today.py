@@ -38,11 +38,16 @@ def today(store: Store, connection: duckdb.DuckDBPyConnection, runs: Sequence[Ru
     ]
     summary: dict[str, Any] = {"troubles": troubles[:_MOST_TROUBLES], "night": None}
     if night:
-        imported = night.origin == "import"
-        jobs = _imported(results, night) if imported else [_job(one) for one in coverage(store.read_run(night.id))]
+        records = None if night.origin == "import" else store.read_run(night.id)
+        jobs = [_job(one) for one in coverage(records)] if records else _imported(results, night)
+        stages = [note.kind for note in (records.notes if records else ()) if note.kind in ("flow", "end")]
         jobs.sort(key=lambda job: not job["trouble"])
         judged = bool(judged_notes(connection, [night]))
-        summary["night"] = vars(night) | {"jobs": jobs[:_MOST_JOBS], "judged": judged}
+        summary["night"] = vars(night) | {
+            "jobs": jobs[:_MOST_JOBS],
+            "judged": judged,
+            "running": stages[-1:] == ["flow"],
+        }
     return summary
 
 

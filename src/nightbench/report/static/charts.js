@@ -1,6 +1,5 @@
 // Draws the specifications of report/charts.py with Vega, which is loaded only by the views that have a chart.
 
-const compiled = new Map();
 const drawn = new Map(); // each chart's element, and its Vega view
 
 const loadCharts = () => Promise.all([load(site.files.vega), load(site.files.charts)]);
@@ -13,26 +12,32 @@ function chart(kind, label, { datasets, signals, onPick }) {
 }
 
 async function draw(element, kind, datasets, signals, onPick) {
-  const [{ vega, vegaLite }, { specifications, themes }] = await loadCharts();
+  const [embed, { specifications, themes }] = await loadCharts();
   await settled();
   if (!element.isConnected) return null;
-  const key = `${kind} ${currentTheme()}`;
-  if (!compiled.has(key)) {
-    const sized = { ...specifications[kind], width: 600, autosize: { type: "fit-x", contains: "padding" } };
-    const config = { ...themes[currentTheme()], background: "transparent", aria: false };
-    compiled.set(key, vega.parse(vegaLite.compile(sized, { config }).spec));
-  }
-  const view = new vega.View(compiled.get(key), { renderer: "svg", container: element, hover: true });
-  for (const [name, rows] of Object.entries(datasets)) view.data(name, rows);
-  for (const [name, value] of Object.entries(signals)) view.signal(name, value);
-  view.tooltip(showTooltip).width(element.clientWidth);
-  if (onPick) view.addEventListener("click", (event) => onPick(+view.scale("x").invert(event.vega.x())));
+  const { params, height } = specifications[kind];
+  const specification = {
+    ...specifications[kind],
+    datasets,
+    params: params.map(({ name, value }) => ({ name, value: signals[name] ?? value })),
+    config: { ...themes[currentTheme()], background: "transparent", aria: false },
+    width: element.clientWidth,
+    height: height.step ? height.step * datasets.points.length : height, // Vega-Lite cannot fit a chart that has steps
+    autosize: { type: "fit-x", contains: "padding" },
+  };
+  // With `ast`, expressions are interpreted, so the page's security policy need not allow eval.
+  // Vega warns of each layer that has no data, as most have, so only its errors are logged.
+  const options = { mode: "vega-lite", ast: true, logLevel: 1, actions: false, defaultStyle: false, tooltip: showTooltip };
+  const { view } = await embed(element.appendChild(h("div")), specification, options);
+  element.addEventListener("click", ({ clientX }) => {
+    const left = element.getBoundingClientRect().left + view.padding().left + view.origin()[0];
+    onPick?.(+view.scale("x").invert(clientX - left));
+  });
   for (const [gone, old] of drawn) {
     if (!gone.isConnected && drawn.delete(gone)) old.finalize();
   }
   drawn.set(element, view);
-  element.setAttribute("role", "img");
-  return view.runAsync();
+  return view;
 }
 
 function showTooltip(_handler, event, _item, text) {
@@ -82,7 +87,7 @@ function seriesChart(series, past, onPick) {
     past.points.reduce((a, b) => (Math.abs(b.run.timestamp - time) < Math.abs(a.run.timestamp - time) ? b : a));
   const label = `${series.metric} over ${counted(points.length, "run")}, lately ${quantity(measured.at(-1).value, series.unit)}`;
   const element = chart("series", label, {
-    datasets: { points, events },
+    datasets: { points, events, chosen: [] },
     signals: { unit: suffix.trim(), count: points.length },
     onPick: (time) => onPick(nearest(time)),
   });

@@ -18,7 +18,7 @@ function difference(series, a, b) {
       "ok broken": ["broke", 3e9], "absent broken": ["broke", 3e9], "ok absent": ["not in B", 2e9],
       "broken broken": ["still broken", -1e9], "broken ok": ["fixed", -2e9], "absent ok": ["not in A", -3e9],
     }[`${state} ${otherState}`] ?? [];
-    return kind && { ...row, kind, harm };
+    return kind && { ...row, kind, harm, wholeCase: true };
   }
   const ratio = a.value === b.value ? 1 : a.value > 0 && b.value >= 0 ? b.value / a.value : NaN;
   const size = Math.min(Number.isNaN(ratio) ? Infinity : Math.abs(Math.log(ratio)), 1e6);
@@ -63,8 +63,14 @@ async function compareView(route) {
 
 async function comparison(route, catalog, [runA, runB], series) {
   const [a, b] = await Promise.all([runA, runB].map((run) => loadRun(catalog, run)));
-  const rows = series.map((one) => difference(one, a.results.get(one.number), b.results.get(one.number)))
-    .filter(Boolean).sort((first, second) => second.harm - first.harm);
+  const found = series.map((one) => difference(one, a.results.get(one.number), b.results.get(one.number))).filter(Boolean);
+  // A case that broke or is absent gets one row, not one for each of its metrics.
+  const unique = new Map();
+  for (const row of found) {
+    const key = row.wholeCase ? `${row.kind} ${row.series.case.number}` : row.series.id;
+    if (!unique.has(key) || row.series.metric === "latency") unique.set(key, row);
+  }
+  const rows = [...unique.values()].sort((first, second) => second.harm - first.harm);
   const kinds = Object.entries(DIFFERENCES).map(([kind, tone]) => [kind, tone, rows.filter((row) => row.kind === kind).length]);
   const only = route.get("only");
   const chip = ([kind, tone, count], place) => (count > 0 || kind === only) && h("button.chip",

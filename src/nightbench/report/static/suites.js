@@ -7,7 +7,8 @@ const MEASURES = [
 ];
 
 const groupPath = (group) => ["suite", group.suite, group.hardware, group.mode, group.providers.join(" ")];
-const groupName = (group) => [group.suite, group.mode, group.hardware].filter(Boolean).join(" · ");
+const groupName = (group) =>
+  [group.suite, group.mode, group.hardware, group.providers.join(", ")].filter(Boolean).join(" · ");
 const percent = (share) => `${Math.floor(share * 1000) / 10}%`;
 
 async function suitesView(route) {
@@ -43,22 +44,25 @@ function groupTable(group) {
   };
   const measureColumn = ({ key, name, show }) => {
     const measure = group.measures[key];
-    return measure && {
-      name: [name, h("small", `over ${measure.covered} of ${counted(measure.of, "benchmark")}`)],
+    if (!measure) return { name, numeric: true, cell: () => "–" };
+    return {
+      name: [name, h("small", `over ${whole(measure.covered)} of ${counted(group.benchmarks, "benchmark")}`)],
       numeric: true,
       cell: (backend) => [show(measure.values[group.backends.indexOf(backend)] ?? NaN), trendOf(measure, backend)],
     };
   };
   const behind = group.nightly && site.night?.origin === "nightly" && group.to < site.night.timestamp;
   const dates = distinct([day(group.from), day(group.to)]).join(" to ");
+  const others = group.benchmarks - group.some.length;
+  const baseline = group.baseline || `each case's first result since ${day(group.first)}`;
   return [
-    note(behind && [badge("warn", "not measured last night"), " "], `Measured ${dates}. `,
-      group.measures.latency && `Speedup over ${group.baseline || "each case's first result in the trend"}.`),
-    table([
+    note(behind && [badge("warn", "not measured last night"), " "], `${group.some.join(", ")}${others ? ` and ${whole(others)} more` : ""}. Measured ${dates}. `,
+      group.measures.latency && `Speedup over ${baseline}.`),
+    h("div.backends", table([
       { name: "Backend", cell: (backend) => backend.name, wide: true },
       { name: "Pass rate", cell: passRate, numeric: true },
       ...MEASURES.map(measureColumn),
-    ], group.backends),
+    ], group.backends)),
   ];
 }
 
@@ -66,10 +70,11 @@ async function suiteView(route) {
   const group = (await load(site.files.suites)).find((one) => href(groupPath(one)) === href(route.path));
   if (!group) return notFound("suite");
   const rows = (trend, scale = 1) => trend.map(([time, name, value]) => ({ time, name, value: value == null ? NaN : value * scale }));
+  const kind = group.first < group.to ? "trend" : "bars";
   const trends = MEASURES.map(({ key, name, unit, show }) => {
     const measure = group.measures[key];
-    const over = measure && `${name}, over the same ${measure.trendCovered} of ${counted(measure.of, "benchmark")}`;
-    return measure && plot("trend", over, rows(measure.trend), unit, { show });
+    const over = measure && `${name}, over ${whole(measure.trendCovered)} of ${counted(group.benchmarks, "benchmark")}`;
+    return measure && plot(kind, over, rows(measure.trend), unit, { show });
   });
   const leftOut = group.measures.latency?.leftOut ?? [];
   const { suite, hardware, mode } = group;
@@ -77,11 +82,11 @@ async function suiteView(route) {
     h("p.crumbs", link("Suites", "suites"), ` › ${suite}`),
     h("h1", groupName(group)),
     groupTable(group),
-    h("p", link("Its series", "series", { suite, hardware, mode })),
-    section("Trends",
-      note(group.baseline && `Speedups are over the latest ${group.baseline}, so its own line moves too. `,
-        "A run that lacks some of the benchmarks leaves a gap."),
-      h("div.columns", trends, plot("trend", "Pass rate", rows(group.measures.passing.trend, 100), "%"))),
+    h("p", link("All series of this suite", "series", { suite, hardware, mode })),
+    section(kind === "trend" ? "Trends" : "One run so far",
+      kind === "trend" && note(group.baseline && `Speedups are over the latest ${group.baseline}, so its own line moves too. `,
+        "All points of a chart cover the same benchmarks, and a run that lacks some leaves a gap."),
+      h("div.columns", trends, plot(kind, "Pass rate", rows(group.measures.passing.trend, 100), "%"))),
     leftOut.length > 0 && section("Left out of the geomean speedup", facts(...leftOut)),
   ];
 }

@@ -13,9 +13,10 @@ async function sweepsView(route) {
     return [h("h1", "Sweeps"), empty("No sweeps yet", "Cases with a ", h("code", "provider"), " or a ", h("code", "variant"),
       " appear here. Try ", h("code", "nightbench run kernels --profile full"), ".")];
   }
-  const curvesFirst = [...panels].sort((a, b) => !a.across - !b.across);
+  const lacksMemory = ({ points }) => !metricOf(catalog.cases[points[0][2]], "peak_memory");
+  const fullestFirst = [...panels].sort((a, b) => !a.across - !b.across || lacksMemory(a) - lacksMemory(b));
   return [h("h1", "Sweeps"), await route.region(() => {
-    const [benchmarks, ofBenchmark] = narrowing(route, "benchmark", curvesFirst, (panel) => `${panel.suite}/${panel.benchmark}`);
+    const [benchmarks, ofBenchmark] = narrowing(route, "benchmark", fullestFirst, (panel) => `${panel.suite}/${panel.benchmark}`);
     const [hardware, ofHardware] = narrowing(route, "hardware", ofBenchmark, (panel) => panel.hardware);
     const setting = (name) => (panel) => new Map(panel.fixed).get(name);
     const [selects, passing] = filters(route, ofHardware, { mode: setting("mode"), dtype: setting("dtype") });

@@ -22,18 +22,22 @@ function todayView() {
 const total = (field) => (site.night?.jobs ?? []).reduce((sum, job) => sum + job[field], 0);
 const nightName = () => (site.night?.origin === "nightly" ? "Last night" : "Latest run");
 const currentTroubles = () => site.troubles.filter((trouble) => trouble.current);
-const isIncomplete = () => !total("ok") || site.night.jobs.some((job) => job.trouble);
+const isRunning = () => site.night?.running && !isStale();
+const isIncomplete = () => !isRunning() && (!total("ok") || site.night.jobs.some((job) => job.trouble));
+const isBlocked = () => site.release != null && site.release.verdict !== "pass" && Date.now() - site.release.at < 7 * DAY;
 
 /** All is well only if there is fresh, whole and judged data to say so. */
 function headline() {
   const problems = [
     site.open > 0 && counted(site.open, "open finding"),
-    currentTroubles().length > 0 ? "trouble with the pipeline" : isIncomplete() && "an incomplete run",
+    currentTroubles().length > 0 ? "pipeline trouble" : isIncomplete() && "an incomplete run",
     total("broke") > 0 && counted(total("broke"), "broken case"),
+    isBlocked() && "a blocked release",
     isStale() && "stale data",
   ].filter(Boolean);
   const [tone, text] = problems.length
     ? [site.open ? "bad" : "warn", `Needs a look: ${new Intl.ListFormat("en").format(problems)}`]
+    : isRunning() ? ["plain", "The run was still under way when this page was built"]
     : site.runs === 1 ? ["plain", "The first results are in"]
     : site.night.judged ? ["good", "Nothing is wrong"]
     : ["plain", "The latest results have not been judged"];
@@ -47,6 +51,7 @@ function findingsTile() {
   const muted = site.muted > 0 && `${whole(site.muted)} muted. `;
   if (site.open) return tile("bad", "Findings", `${whole(site.open)} open`, muted, link("See all", "findings"));
   if (site.runs <= 1) return tile("plain", "Findings", "Too early", "Changes are judged against earlier nights.");
+  if (isRunning()) return tile("plain", "Findings", "None open", "The run under way has yet to be judged.");
   if (site.night?.judged) return tile("good", "Findings", "None open", muted, link("Earlier findings", "findings"));
   return tile("plain", "Findings", "Not judged", h("code", "nightbench backtest"), " shows what this history would raise.");
 }
@@ -54,9 +59,9 @@ function findingsTile() {
 function nightTile() {
   if (!site.night) return tile("warn", "Last night", "No run", "Nothing has been measured yet.");
   const [ok, tried] = [total("ok"), total("ok") + total("broke") + total("missing")];
-  const tone = isStale() || isIncomplete() || ok < tried ? "warn" : "good";
+  const tone = isRunning() ? "plain" : isStale() || isIncomplete() || ok < tried ? "warn" : "good";
   const skipped = total("skipped") > 0 && `, ${whole(total("skipped"))} skipped`;
-  return tile(tone, nightName(), `${whole(ok)} of ${counted(tried, "case")}`, `Measured ${ago(site.night.timestamp)}`, skipped, ".");
+  return tile(tone, nightName(), ok < tried ? `${whole(ok)} of ${whole(tried)}` : counted(ok, "case"), `Measured ${ago(site.night.timestamp)}`, skipped, ".");
 }
 
 function pipelineTile() {
@@ -64,8 +69,9 @@ function pipelineTile() {
   if (current.length) return tile("warn", "Pipeline", counted(current.length, "problem"), distinct(current.map((one) => one.kind)).join(", "));
   if (site.night?.origin === "import") return tile("plain", "Pipeline", "Not in use", "These results were imported.");
   if (isStale()) return tile("warn", "Pipeline", "Silent", `Nothing since ${day(site.night.timestamp)}.`);
+  if (isRunning()) return tile("plain", "Pipeline", "Under way", `As of ${moment(site.built)}.`);
   if (isIncomplete()) return tile("warn", "Pipeline", "Incomplete", "The run did not measure all that it should have.");
-  return tile("good", "Pipeline", "Running", site.troubles.length ? "There was trouble earlier this week." : "No trouble this week.");
+  return tile("good", "Pipeline", "Healthy", site.troubles.length ? "There was trouble earlier this week." : "No trouble this week.");
 }
 
 function releaseTile() {
@@ -89,6 +95,6 @@ function coverageSection(night) {
       { name: "Hardware", cell: (job) => job.where },
       count("Measured", "ok"), count("Broke", "broke", "bad"), count("Missing", "missing", "warn"), count("Skipped", "skipped"),
       night.jobs.some((job) => job.trouble || job.remark) &&
-        { name: "Remark", wide: true, cell: (job) => (job.trouble ? [badge("warn", "incomplete"), " ", job.trouble] : job.remark) },
+        { name: "Remark", wide: true, cell: (job) => (job.trouble ? [isRunning() ? badge("plain", "so far") : badge("warn", "incomplete"), " ", job.trouble] : job.remark) },
     ], night.jobs));
 }
