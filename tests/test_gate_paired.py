@@ -68,6 +68,16 @@ def test_a_slowdown_fails_and_only_it_gets_more_pairs():
     assert pairs["c1"] > pairs["c0"] == pairs["c2"] == LOOKS[0]
 
 
+def test_a_few_disturbed_pairs_neither_block_nor_hide():
+    for factor, expected in ((1, "pass"), (1.15, "fail")):
+        steady = noisy(2, 0.01, c0=factor)
+
+        def draw(name, side, number, steady=steady):
+            return process(name, side, number, 3) if (number + ord(side)) % 11 == 0 else steady(name, side, number)
+
+        assert simulate(draw, cases=1)[0] == expected
+
+
 def test_a_case_that_is_too_noisy_is_inconclusive():
     assert simulate(noisy(1, 0.5), cases=2) == ("inconclusive", {"c0": LOOKS[-1], "c1": LOOKS[-1]})
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean, median, variance
+from typing import NamedTuple
 
 from scipy.special import stdtrit
 
@@ -15,7 +16,6 @@ from nightbench.analysis.comparison import (
     Margins,
     compare_case,
     fewest_pairs_for_a_change,
-    interval,
 )
 from nightbench.analysis.findings import Series
 from nightbench.analysis.gate_evidence import Estimate, Question, case_of
@@ -23,7 +23,24 @@ from nightbench.records import BROKEN, Case, Result
 
 # At each look, for a check that is just over its limit. A pass needs every check, so it is not shared among them.
 _FALSE_PASS = 0.01
+_TRIMMED = 0.2  # of the pairs at each end, the usual share: one disturbed pair would otherwise outweigh dozens
 _PAIRS_TO_FORGIVE = 20  # a process that broke once, and not again in so many, was the machine's doing
+
+
+class Trimmed(NamedTuple):
+    mean: float
+    variance: float  # of that mean
+    kept: int
+
+
+def trimmed(values: Sequence[float]) -> Trimmed:
+    """The trimmed mean, with Yuen's variance from the winsorised values."""
+    cut = int(_TRIMMED * len(values))
+    middle = sorted(values)[cut : len(values) - cut]
+    if (kept := len(middle)) < 2:
+        return Trimmed(middle[0], math.inf, kept)
+    winsorised = [middle[0]] * cut + middle + [middle[-1]] * cut
+    return Trimmed(fmean(middle), variance(winsorised) * (len(values) - 1) / (kept * (kept - 1)), kept)
 
 
 class PairedEvidence:
@@ -61,20 +78,25 @@ class PairedEvidence:
         return [self._estimate(question.series) for question in questions]
 
     def geomean(self, series: Sequence[Series]) -> Estimate:
-        """Student's interval for a mean of independent means, with Welch and Satterthwaite's degrees of freedom."""
-        harms = [self._harms[one] for one in series]
-        mean, fewest = fmean(fmean(logs) if logs else 0 for logs in harms), min(map(len, harms))
-        known = Estimate(before=1, after=math.exp(mean), at_best=0, at_worst=math.inf, basis=f"{len(series)} cases")
-        if fewest < LOOKS[0]:
-            return known
-        parts = [(variance(logs) / len(logs), len(logs) - 1) for logs in harms]
-        total = sum(part for part, _ in parts)
-        freedom = total**2 / sum(part**2 / count for part, count in parts) if total else math.inf
+        mean, least, most = self._bounds([self._harms[one] for one in series])
+        after, at_best, at_worst = map(math.exp, (mean, least, most))
+        basis = f"{len(series)} cases"
+        return Estimate(before=1, after=after, at_best=at_best, at_worst=at_worst, improved=most < 0, basis=basis)
+
+    def _bounds(self, harms: Sequence[Sequence[float]]) -> tuple[float, float, float]:
+        """The mean of these cases' harms, the least that it can be and the most.
+
+        It is Student's interval, with Welch and Satterthwaite's degrees of freedom where there are several cases.
+        """
+        parts = [trimmed(logs or [0.0]) for logs in harms]
+        mean, kept = fmean(part.mean for part in parts), min(part.kept for part in parts)
+        if kept < LOOKS[0]:
+            return mean, -math.inf, math.inf
+        total = sum(part.variance for part in parts)
+        freedom = total**2 / sum(part.variance**2 / (part.kept - 1) for part in parts) if total else math.inf
         risks = (FALSE_RATE / self._tests / (len(LOOKS) + 1), _FALSE_PASS)
-        fail, clear = (_t(freedom, risk) * math.sqrt(total) / len(harms) for risk in risks)
-        # The first pairs all come from one interpreter a side, whose luck would move every case alike.
-        fail = fail if fewest >= LOOKS[1] else math.inf
-        return replace(known, at_best=math.exp(mean - fail), at_worst=math.exp(mean + clear), improved=mean < -clear)
+        fail, clear = (-float(stdtrit(freedom, risk)) * math.sqrt(total) / len(parts) for risk in risks)
+        return mean, mean - fail if kept >= fewest_pairs_for_a_change(self._tests) else -math.inf, mean + clear
 
     def _sum_up(self, results: list[Result], expected: Result | None) -> None:
         old = _outcome([result for result in results if result.side == "A"])
@@ -106,18 +128,13 @@ class PairedEvidence:
         def value(harm: float) -> float:
             return before + size * math.expm1(min(sign * harm, 99)) if math.isfinite(harm) else sign * harm
 
-        least, margin = -math.inf, math.inf
-        if len(harms) >= fewest_pairs_for_a_change(self._tests):
-            least, _ = interval(harms, self._tests)
+        mean, least, most = self._bounds([harms])
         basis = f"{len(harms)} pairs" if harms else one.reason or "no pairs"
         broke = [result for result in results if result.side != "A" and result.status in BROKEN]
         if broke and len(harms) < _PAIRS_TO_FORGIVE:
-            basis += f", and one process {broke[0].status}: {broke[0].reason}"
-        elif len(harms) >= LOOKS[0]:
-            margin = _t(len(harms) - 1, _FALSE_PASS) * math.sqrt(variance(harms) / len(harms))
+            basis, most = f"{basis}, and one process {broke[0].status}: {broke[0].reason}", math.inf
         if harms:
-            after = value(fmean(harms))  # from the pairs, which is steadier than the two levels
-        most = fmean(harms or [0]) + margin
+            after = value(mean)  # from the pairs, which is steadier than the two levels
         return Estimate(
             before=before, after=after, at_best=value(least), at_worst=value(most), improved=most < 0, basis=basis
         )
@@ -144,7 +161,3 @@ def _unfinished(results: Sequence[Result], trouble: str) -> str:
 
 def _level(results: Sequence[Result], side: str, name: str) -> float:
     return median(metric.value for result in results if result.side == side and (metric := result.metric(name)))
-
-
-def _t(freedom: float, risk: float) -> float:
-    return -float(stdtrit(freedom, risk))
