@@ -105,7 +105,7 @@ def test_the_search_brackets_every_step_whatever_cannot_be_measured(drawn):
     last, culprits, unbuildable = drawn
     unbuildable -= {last}
 
-    def measure(good, bad):
+    def measure(good, bad, to_a_verdict=True):
         assert good not in unbuildable
         ratio = 1.1 ** sum(good < culprit <= bad for culprit in culprits)
         verdict = "worse" if ratio > 1 else "same"

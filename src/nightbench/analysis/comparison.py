@@ -17,6 +17,7 @@ Verdict = Literal["worse", "better", "same", "unknown"]
 
 LOOKS = (4, 6, 8, 11, 15, 20, 28, 40, 64)  # the numbers of pairs at which sampling may stop
 FALSE_RATE = 0.01  # of any false `worse` in one invocation
+_INTERRUPTED = 1.2  # over the lower quartile: well above a quiet machine's scatter, and below one lost time slice
 TIMES_TO_BREAK = 2  # one crash can be chance
 # A CPU's resident memory wobbles by this much, and nobody cares about less on a GPU.
 MEMORY_FLOOR = 2 << 20
@@ -134,8 +135,13 @@ def compare_all(
 
 
 def turn_ratios(a: Sequence[float], b: Sequence[float]) -> list[float]:
-    """B over A for neighbouring turns, which the machine's other load hit alike."""
-    return [second / first for first, second in zip(a, b, strict=False)]
+    """B over A for neighbouring turns, which the machine's slower moods hit alike.
+
+    Turns that other load interrupted are left out. They are told by the product of the two, which favours no side.
+    """
+    turns = list(zip(a, b, strict=False))
+    products = sorted(first * second for first, second in turns)
+    return [second / first for first, second in turns if first * second <= _INTERRUPTED * products[len(turns) // 4]]
 
 
 def _standing(results: Collection[Result], side: str) -> tuple[Status | None, str | None]:

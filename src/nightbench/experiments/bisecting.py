@@ -4,15 +4,17 @@ The way from the good environment to the bad one is laid out as a path: first ea
 commit lands. The first cut falls between the two, which separates dependencies from the project.
 """
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from statistics import median
+from statistics import median, stdev
 
-from nightbench.analysis.comparison import Comparison, Margins
+from nightbench.analysis.comparison import LOOKS, Comparison, Margins
 from nightbench.analysis.findings import Cause, Change, Culprit, Finding, OperatorGrowth, PackageChange
 from nightbench.analysis.search import Search, Step
 from nightbench.config.loading import Config
-from nightbench.experiments.comparing import Experiment, Question
+from nightbench.experiments.comparing import Experiment, Question, has_verdict
 from nightbench.experiments.confirming import rebuildable_lock
 from nightbench.experiments.pairs import LivePairs, open_pairs
 from nightbench.records import LATENCY, Case
@@ -26,6 +28,7 @@ from nightbench.runner.runs import Job
 from nightbench.store import Store
 from nightbench.store.findings import find, load_findings, record_cause
 
+_STEERING_ERRORS = 6  # standard errors in the whole change, so that three lie between either answer and the middle
 _PROFILES = 3
 _MOST_OPERATORS = 5
 _SMALLEST_SHARE = 0.1  # of the step's growth, for an operator to be listed
@@ -66,8 +69,12 @@ class Bisection:
         return replace(cause, culprits=tuple(culprits), operators=operators, remark=remark)
 
     def _culprits(self, path: list[Lock], whole: Comparison, cut: int | None = None) -> list[Culprit]:
-        def measure(good: int, bad: int) -> Comparison | None:
-            return self._compare(path[good], path[bad])
+        def can_steer(one: Comparison) -> bool:
+            error = stdev(one.logs) / math.sqrt(len(one.logs)) if len(one.logs) >= LOOKS[0] else math.inf
+            return has_verdict(one) or error < math.log(whole.harm) / _STEERING_ERRORS
+
+        def measure(good: int, bad: int, to_a_verdict: bool) -> Comparison | None:
+            return self._compare(path[good], path[bad], has_verdict if to_a_verdict or bad == good + 1 else can_steer)
 
         search = Search(measure, self._margins.min_change, lambda: self._experiment.out_of_time)
         return [culprit for step in search.steps(len(path) - 1, whole, cut) for culprit in self._blame(path, step)]
@@ -115,11 +122,11 @@ class Bisection:
         self._repository.fetch()
         return self._repository.git(*arguments)
 
-    def _compare(self, a: Lock, b: Lock) -> Comparison | None:
-        question = Question(self._case, [self._metric or LATENCY], self._margins)
+    def _compare(self, a: Lock, b: Lock, settled: Callable[[Comparison], bool] = has_verdict) -> Comparison | None:
+        question = Question(self._case, [self._metric or LATENCY], self._margins, settled)
         if not self._metric:
             question = replace(question, settled=lambda one: one.pairs > 0)
-        names = f"{_difference(a, b)} against {(a.commit or 'the old packages')[:16]}"
+        names = f"{b.commit:.10} against {a.commit:.10}" if a.commit != b.commit else f"With {_difference(a, b)}"
         try:
             with open_pairs(self._config, self._case.suite, a, b) as pairs:
                 found = self._experiment.compare(pairs, a, b, [question])
@@ -129,7 +136,7 @@ class Bisection:
         one = next((one for one in found if one.metric == self._metric), found[0])
         if not self._metric and one.pairs:
             one = replace(one, verdict="same", ratio=1.0)
-        self._say(f"{names:.100}: {one.verdict} {change(one.ratio) if one.ratio else one.reason or ''}")
+        self._say(f"{names:.100}: {change(one.ratio) if one.ratio else one.reason}")
         return one if one.ratio is not None or (not self._metric and one.verdict == "worse") else None
 
     def _operators(self, good: Lock, bad: Lock, whole: Comparison) -> tuple[OperatorGrowth, ...]:

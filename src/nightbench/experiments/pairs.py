@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import count
 from statistics import median
 from typing import Any, Protocol
 
@@ -153,12 +154,17 @@ class LivePairs:
                 with turn_of(side):
                     starting = live_case(self.hosts[side], case, locks, warm_cache=not cold, side=side)
                     live[side] = stacks[side].enter_context(starting)
+            cores = count()
+            # Longer batches are interrupted more often, so both sides take the same.
+            calls = min((one.calls for one in live.values()), default=None)
             deadline = time.monotonic() + 2 * self.hosts["A"].suite.budget
             while live and not _enough([turns[side] for side in live], deadline):
+                # Left alone, one process can stay on a busy core for life while the other has a quiet one.
+                core = next(cores)
                 for side in (*order, *reversed(order)):
                     if side in live:
                         with turn_of(side):
-                            samples = live[side].sample(_TURN_SECONDS)
+                            samples = live[side].sample(_TURN_SECONDS, core=core, calls=calls)
                             turns[side].append(median(samples[1:] or samples))  # the first finds the caches cold
             for side in list(live):
                 with turn_of(side):
@@ -171,7 +177,8 @@ def _enough(turns: list[list[float]], deadline: float) -> bool:
     taken = len(turns[0])
     if taken and (len(turns) < 2 or taken >= _MOST_TURNS or time.monotonic() > deadline):
         return True
-    return taken >= _FEWEST_TURNS and imprecision(turn_ratios(*turns)) <= _TURNS_PRECISION
+    ratios = turn_ratios(*turns)
+    return len(ratios) >= _FEWEST_TURNS and imprecision(ratios) <= _TURNS_PRECISION
 
 
 def _with_context(result: Result, **context: Any) -> Result:

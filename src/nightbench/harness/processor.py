@@ -13,6 +13,14 @@ def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
 
 
+def visit_core(number: int) -> None:
+    """Move this thread to one of its cores, and leave it free to go elsewhere again."""
+    if sys.platform == "linux":
+        cores = usable_cores()
+        os.sched_setaffinity(0, [cores[number % len(cores)]])
+        os.sched_setaffinity(0, cores)
+
+
 def processor() -> str:
     """The model and the number of usable cores. Clock rates and host names would change the key on a reboot."""
     info = Path("/proc/cpuinfo")

@@ -21,6 +21,7 @@ from nightbench.harness.checking import assert_matches
 from nightbench.harness.devices import DEVICES, refine
 from nightbench.harness.failures import SuiteError, failure
 from nightbench.harness.loading import Suite
+from nightbench.harness.processor import visit_core
 from nightbench.harness.timing import Timer
 from nightbench.records import Metric, Params
 
@@ -78,10 +79,13 @@ class Session:
         return {"first_call": first_call, "disturbed": disturbed, "group": os.getpgrp()}
 
     def warm_up(self, seconds: float) -> Message:
-        return {"samples": self._timer.warm_up(seconds)}
+        return {"samples": self._timer.warm_up(seconds), "calls": self._timer.calls}
 
-    def sample(self, seconds: float, count: int) -> Message:
+    def sample(self, seconds: float, count: int, calls: int, core: int | None) -> Message:
         """At least `count` samples and `seconds` of them, and how often something was compiled meanwhile."""
+        self._timer.calls = calls
+        if core is not None:
+            visit_core(core)
         before = compilation.count()
         samples = self._timer.sample(seconds, count)
         self._device.observe()

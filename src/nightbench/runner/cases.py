@@ -35,14 +35,18 @@ class LiveCase:
         self._first_call = Metric(WARM_COMPILE_TIME if cache_was_filled else COMPILE_TIME, reply["first_call"], "s")
         self._group: int = reply["group"]
         self.disturbed: str | None = reply["disturbed"]  # why the case should be measured again
-        self.warmup: list[float] = process.ask("warm_up", seconds=host.suite.budget)["samples"]
+        reply = process.ask("warm_up", seconds=host.suite.budget)
+        self.warmup: list[float] = reply["samples"]
+        self.calls: int = reply["calls"]
         self.samples: list[float] = []
         self._recompiles = 0
         self._recompiles_in_samples = 0
 
-    def sample(self, seconds: float = _TURN_SECONDS, count: int = 1) -> list[float]:
-        """Take one turn on the device."""
-        reply = self.process.ask("sample", seconds=seconds, count=count)
+    def sample(
+        self, seconds: float = _TURN_SECONDS, count: int = 1, *, core: int | None = None, calls: int | None = None
+    ) -> list[float]:
+        """Take one turn on the device, starting on the given core and with so many calls in a sample."""
+        reply = self.process.ask("sample", seconds=seconds, count=count, core=core, calls=calls or self.calls)
         turn: list[float] = reply["samples"]
         self.samples += turn
         self._recompiles += reply["compilations"]
