@@ -30,6 +30,9 @@ def check_against_eager(workload: Workload, forward: Callable[..., Any], device:
     reference = workload
     if any(tensor.device.type == "xla" for tensor in workload.tensors()):
         reference = workload.copy(torch.Tensor.cpu)
+    # Eager would then give NaN too, and agree.
+    if training and any(weight.isnan().any() for weight in reference.module.parameters()):
+        raise Incorrect("training on this backend turned weights into NaN")
     expected, repeatable = _twice(reference, training)
     if training and not repeatable:
         # Each backend draws its own dropout masks, so the comparison has to do without them.

@@ -32,7 +32,7 @@ _TIERS = {
 }
 # These need no data, download or further package. The lightest come first.
 _SELF_CONTAINED = (
-    "phlippe_resnet dcgan lennard_jones functorch_dp_cifar10 squeezenet1_1 mnasnet1_0 shufflenet_v2_x1_0 "
+    "phlippe_resnet dcgan lennard_jones functorch_dp_cifar10 alexnet mnasnet1_0 shufflenet_v2_x1_0 "
     "resnet18 mobilenet_v2 timm_vovnet BERT_pytorch hf_Bert"
 )
 _OPTIONS = ("repo", "ref", "tier", "include", "exclude")

@@ -13,7 +13,7 @@ from transformers import GenerationConfig, LlamaForCausalLM, StaticCache  # noqa
 from transformers.utils import is_flash_attn_2_available
 
 from nightbench import Incorrect, Metric, Skip, Step, assert_matches, benchmark
-from nightbench.harness.backends import backend_for
+from nightbench.harness.backends import BACKENDS, backend_for
 from nightbench.harness.checking import tolerance_for
 from nightbench.harness.nvml import Monitor
 from nightbench.suites import language_models
@@ -50,9 +50,8 @@ def nightly(device: str) -> list[dict[str, object]]:
 
 def preload(device: str, weights: str, attention: str, backend: str, cache: str) -> None:
     """Also skips the combinations that cannot work."""
-    backend_for(backend, device)
-    if backend not in ("eager", "inductor", "cudagraphs"):
-        raise Skip(f"transformers does not generate on the backend {backend}")
+    if one_of("backend", backend, BACKENDS) not in ("eager", "inductor", "cudagraphs"):
+        raise Skip(f"this suite does not generate on the backend {backend}")
     if one_of("cache", cache, ["dynamic", "static"]) == "dynamic" and backend != "eager":
         raise Skip(f"the backend {backend} needs the static cache, or it would compile again for every token")
     if one_of("attention", attention, ATTENTIONS) == "flash_attention_2":
@@ -62,6 +61,7 @@ def preload(device: str, weights: str, attention: str, backend: str, cache: str)
             raise Skip("flash_attention_2 works with neither float32 nor the static cache")
     if one_of("weights", weights, WEIGHTS) in QUANTISED:
         language_models.quantisation(weights, device)
+    backend_for(backend, device)
 
 
 class Stopwatch:

@@ -40,7 +40,8 @@ def model_step(workload: Workload, device: str, mode: str, backend: str) -> Iter
     module = workload.module.train(training)
     forward = chosen.compile(module)
     # So small a rate keeps the weights, and with them the cost of a step, the same however many steps are taken.
-    optimizer = torch.optim.AdamW(module.parameters(), lr=1e-6) if training else None
+    # The default epsilon is zero in float16.
+    optimizer = torch.optim.AdamW(module.parameters(), lr=1e-6, eps=1e-6) if training else None
 
     def run() -> object:
         outputs = workload.outputs(forward)

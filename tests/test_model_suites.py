@@ -116,7 +116,7 @@ def test_xla_timings_contain_the_execution(store):
     assert metrics["executions"] == metrics["calls"] > 3
     assert metrics["latency"] >= metrics["fastest_execution"] > 1e-3
     fallbacks = {case.benchmark: context["fallback_ops"] for case, context in contexts(store).items()}
-    assert fallbacks == {"products": [], "fallback": ["aten::lgamma.out"]}
+    assert fallbacks == {"products": [], "fallback": ["aten::lgamma"]}
 
 
 def test_xla_reports_its_metrics_its_device_and_takes_flags(store, tmp_path):

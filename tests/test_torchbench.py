@@ -91,7 +91,7 @@ def listed(suite):
 def test_models_are_chosen_by_tier_pattern_and_deny_list(checkout):
     choice = {"options.tier": [1, 3], "options.include": ["no_*"], "options.exclude": ["drq", "*DATA"]}
     configure(torchbench=checkout, chosen=checkout | choice | {"source": "torchbench"})
-    assert listed("torchbench") == {"dcgan", "squeezenet1_1"}
+    assert listed("torchbench") == {"dcgan"}
     assert listed("chosen") == {"hf_T5", "no_weights"}
 
 
