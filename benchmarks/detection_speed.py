@@ -1,4 +1,4 @@
-"""The time to judge one night, from the store to stored findings, and Apache Otava's time for the same values.
+"""The time to judge one night, in memory and through the store, and Apache Otava's for the same values in memory.
 
 python benchmarks/detection_speed.py --series 10000 --nights 60 --otava PYTHON_THAT_HAS_OTAVA
 """
@@ -12,10 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from nightbench.analysis.judge import Judge
 from nightbench.config.loading import Config
 from nightbench.experiments.judging import judge_run
 from nightbench.store import Store
+from nightbench.store.history import tracked_runs
 from nightbench.store.index import new_connection
+from nightbench.store.judged import load_anchors, recent_evidence
 
 OTAVA = """
 import sys, time, numpy
@@ -51,6 +54,16 @@ def store_nights(store: Store, values: np.ndarray, first: int) -> None:
         store.add_query(connection, query)
 
 
+def in_memory(config: Config, store: Store) -> float:
+    with store.connect() as connection:
+        runs = tracked_runs(connection)
+        evidence = recent_evidence(connection, runs, runs[-1])
+        anchors = load_anchors(connection, None, evidence.history.series)
+    started = time.perf_counter()
+    Judge(evidence, config.detect, (), anchors).night(len(evidence.history.runs) - 1, lambda suspects: {})
+    return time.perf_counter() - started
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--series", type=int, default=10_000)
@@ -68,14 +81,17 @@ def main() -> None:
         store_nights(store, values[:, last:], last)
         started = time.perf_counter()
         judgement = judge_run(config, store, f"n{last}", lambda suspects: {})
-        ours = time.perf_counter() - started
+        whole, ours = time.perf_counter() - started, in_memory(config, store)
         raised = sum(len(finding.changes) for finding in judgement.new)
-        print(f"nightbench: {ours:.2f} s for {len(values):,} series of {last + 1:,} nights; {raised} raised")
+        print(f"{len(values):,} series of {last + 1:,} nights; {raised} raised")
+        print(f"nightbench: {ours:.2f} s in memory, {whole:.2f} s with indexing, loading and storing")
         if arguments.otava:
             sample = values[: arguments.otava_series]
             np.save(path := f"{folder}/values.npy", sample)
             theirs = float(subprocess.check_output([arguments.otava, "-c", OTAVA, path])) * len(values) / len(sample)
-            print(f"Otava: {theirs:.1f} s (timed on {len(sample):,} series), {theirs / ours:.0f} times as long")
+            print(
+                f"Otava: {theirs:.1f} s (timed on {len(sample):,} series), {theirs / ours:.0f} times as long in memory"
+            )
 
 
 if __name__ == "__main__":
