@@ -82,7 +82,9 @@ def against_reference(shape: Shape, fused: Any, formula: Callable[[Tensor], Tens
     frozen = {"ref_input": states.detach().clone(), "ref_weight": head.detach() + shape.head(trained=False) / 10}
 
     def plain(states: Tensor) -> Tensor:
-        ratios = token_log_probs(states, head, labels) - token_log_probs(*frozen.values(), labels)
+        ratios = token_log_probs(states, head, labels) - token_log_probs(
+            frozen["ref_input"], frozen["ref_weight"], labels
+        )
         return formula(BETA * ratios.sum(-1))
 
     return Pair(

@@ -25,13 +25,14 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 
 def grid(device: str) -> dict[str, list[Any]]:
     on_gpu = device == "cuda"
-    return {
+    axes: dict[str, list[Any]] = {
         "model": ["llama_1b", "llama_8b"] if on_gpu else ["llama_tiny"],
         "tokens": [1024, 2048, 4096, 8192] if on_gpu else [128, 256, 512, 1024],
         "dtype": ["bfloat16" if on_gpu else "float32"],
         "mode": MODES,
         "provider": PROVIDERS,
-    } | ({"interpreted": [True]} if INTERPRETED else {})
+    }
+    return axes | {"interpreted": [True]} if INTERPRETED else axes
 
 
 def nightly(device: str) -> dict[str, object]:

@@ -90,6 +90,17 @@ class Stopwatch:
         )
 
 
+class KeptLogits:
+    """A logits processor that changes nothing."""
+
+    def __init__(self) -> None:
+        self.steps: list[torch.Tensor] = []
+
+    def __call__(self, tokens: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        self.steps.append(logits.cpu())
+        return logits
+
+
 def decode_with(compiled: Any, module: Any) -> None:
     """The prompt still goes through eagerly, as transformers has it, and sets up the cache."""
     eager = module.forward
@@ -149,6 +160,10 @@ def generate(
     def run() -> None:
         module.generate(**inputs, streamer=stopwatch.start())
 
+    def run_afresh() -> None:
+        forget()
+        run()
+
     def metrics(latency: float) -> Iterator[Metric]:
         first, each = stopwatch.phases(latency)
         yield Metric("load_time", load_time, "s")
@@ -156,15 +171,15 @@ def generate(
         yield Metric("time_per_token", each, "s")
         yield Metric("prefill_throughput", batch_size * input_tokens / first, "tokens/s")
         yield Metric("decode_throughput", batch_size / each, "tokens/s")
-        if device == "cuda" and (joules := Monitor().joules(lambda: (forget(), run()))):
+        if device == "cuda" and (joules := Monitor().joules(run_afresh)):
             yield Metric("energy", joules, "J")
         yield from chosen.metrics(compiled)
 
     def check() -> None:
         """Each token's logits against one plain pass over the whole text, with no cache and eager attention."""
         forget()
-        logits: list[torch.Tensor] = []
-        tokens = module.generate(**inputs, logits_processor=[lambda _, scores: logits.append(scores.cpu()) or scores])
+        logits = KeptLogits()
+        tokens = module.generate(**inputs, logits_processor=[logits])
         if tokens.shape[1] != length:
             raise Incorrect(f"{tokens.shape[1] - input_tokens} tokens were generated, not {output_tokens}")
         plain = module
@@ -174,7 +189,7 @@ def generate(
         plain.set_attn_implementation("eager")
         expected = [plain(input_ids=row[None, :-1], use_cache=False).logits[0, -output_tokens:].cpu() for row in tokens]
         tolerance = tolerance_for(language_models.compute_dtype(weights))
-        assert_matches(torch.stack(logits, 1), torch.stack(expected), tolerance, "the logits")
+        assert_matches(torch.stack(logits.steps, 1), torch.stack(expected), tolerance, "the logits")
 
     with torch.no_grad():
         yield Step(run, reset=forget, metrics=metrics, check=check)
