@@ -25,6 +25,7 @@ from prefect.settings import (
 from nightbench.errors import InputError, NightbenchError
 from nightbench.flows.launch import die_with
 from nightbench.flows.server import await_start, bypass_proxy, require_answer, server_command
+from nightbench.paths import cache_folder
 
 LOCAL_API = "http://127.0.0.1:4200/api"
 _STOP_SECONDS = 15
@@ -72,14 +73,16 @@ def running_server(host: str, port: int) -> Iterator[str]:
     try:
         socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
     except OSError as error:
-        raise InputError(f"Port {port} of {host} cannot be used: {os.strerror(error.errno or 0)}.") from None
+        raise InputError(f"Port {port} of {host} cannot be used: {error.strerror}.") from None
     reached = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://{f'[{reached}]' if ':' in reached else reached}:{port}"
     bypass_proxy(reached)
-    # The UI asks whichever address the browser used.
-    variables = {"PREFECT_SERVER_UI_API_URL": "/api"} | dict(os.environ) | {"PREFECT__SERVER_FINAL": "1"}
+    # The UI asks whichever address the browser used, and is not unpacked where Prefect is installed.
+    ui = {"PREFECT_SERVER_UI_API_URL": "/api", "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(cache_folder("prefect-ui"))}
+    variables = ui | dict(os.environ) | {"PREFECT__SERVER_FINAL": "1"}
     tied = partial(die_with, os.getpid(), signal.SIGKILL)
-    server = subprocess.Popen(server_command(host, port), env=variables, preexec_fn=tied, start_new_session=True)
+    command = server_command(host, port, "nightbench.deployments.application:application")
+    server = subprocess.Popen(command, env=variables, preexec_fn=tied, start_new_session=True)
     stopping = threading.Event()
 
     def follow() -> None:

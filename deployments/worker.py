@@ -8,6 +8,7 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
@@ -17,7 +18,7 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import PrefectClient
 from prefect.client.schemas.filters import FlowRunFilter, WorkPoolFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, StateType
 from prefect.client.schemas.responses import WorkerFlowRunResponse
 from prefect.exceptions import ObjectAlreadyExists, ObjectNotFound
 from prefect.settings import get_current_settings
@@ -32,6 +33,7 @@ from nightbench.runner.locks import Busy, locked
 from nightbench.tasks.sending import WORKER_LABEL
 
 _FLOWS_AT_ONCE = 32  # on a control worker, where they mostly wait
+_GIVEN_UP = (StateType.CRASHED, StateType.CANCELLED, StateType.SCHEDULED)  # one that failed may be in its hooks
 
 
 class _Launch(ProcessJobConfiguration):
@@ -61,24 +63,27 @@ class _PoolWorker(ProcessWorker, abc.ABC):  # ABC keeps it from replacing Prefec
     ) -> ProcessWorkerResult:
         configuration.env |= self._variables
         async with anyio.create_task_group() as watching:
-            watching.start_soon(self._kill_once_given_up, flow_run.id)
+
+            def started(pid: int) -> None:
+                watching.start_soon(self._kill_once_given_up, flow_run.id, pid)
+                (task_status or anyio.TASK_STATUS_IGNORED).started(pid)
+
             try:
-                result = await super().run(flow_run, configuration, task_status)
+                status: Any = SimpleNamespace(started=started)
+                result = await super().run(flow_run, configuration, status)
             finally:
                 watching.cancel_scope.cancel()
         return result
 
-    async def _kill_once_given_up(self, flow_run_id: UUID) -> None:
+    async def _kill_once_given_up(self, flow_run_id: UUID, pid: int) -> None:
         """A process that hangs after its flow run has ended would keep the machine from all other work."""
         ended_before = False
         while True:
             await anyio.sleep(self.heartbeat_interval_seconds + 10)
             with suppress(httpx.HTTPError, ObjectNotFound, ProcessLookupError):
-                flow_run = await self.client.read_flow_run(flow_run_id)
-                # One that failed may still be running its hooks.
-                ended = bool(flow_run.state and (flow_run.state.is_crashed() or flow_run.state.is_cancelled()))
-                if ended and ended_before and flow_run.infrastructure_pid:
-                    os.kill(int(flow_run.infrastructure_pid), signal.SIGKILL)
+                ended = (await self.client.read_flow_run(flow_run_id)).state_type in _GIVEN_UP
+                if ended and ended_before:
+                    os.kill(pid, signal.SIGKILL)
                 ended_before = ended
 
     async def _get_scheduled_flow_runs(self) -> list[WorkerFlowRunResponse]:

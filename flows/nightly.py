@@ -30,8 +30,8 @@ def nightly(
     measure_all(run_id)
     aggregate(run_id)
     troubles = summarise(run_id)
-    follow_up(run_id)
     ping_heartbeat(run_id)
+    follow_up(run_id)
 
     if troubles:
         raise IncompleteRun(run_id, troubles)

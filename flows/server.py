@@ -82,8 +82,8 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def server_command(host: str, port: int) -> list[str]:
-    application = ["--factory", "prefect.server.api.server:create_app", "--log-level", "error"]
+def server_command(host: str, port: int, factory: str = "prefect.server.api.server:create_app") -> list[str]:
+    application = ["--factory", factory, "--log-level", "error"]
     return [sys.executable, "-P", "-m", "uvicorn", *application, "--host", host, "--port", str(port)]
 
 

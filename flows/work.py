@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from importlib.metadata import version
 from typing import Any
 
 from prefect import flow, get_run_logger
@@ -21,11 +22,20 @@ from nightbench.tasks.sending import REFUSED
 
 @flow
 def work(
-    store: str, run_id: str, carried: str, job: dict[str, str], function: str, arguments: dict[str, Any], outage: float
+    store: str,
+    run_id: str,
+    carried: str,
+    job: dict[str, str],
+    function: str,
+    arguments: dict[str, Any],
+    outage: float,
+    nightbench: str,
 ) -> State[None] | None:
     """One piece of a run's work. Other flows start it."""
     module, _, name = function.partition(":")
     try:
+        if (own := version("nightbench")) != nightbench:  # the harness is part of what is measured
+            raise InputError(f"The flow has nightbench {nightbench}, and the worker {own}. Install the same on both.")
         if not module.startswith("nightbench."):
             raise InputError(f"{function} is not a function of nightbench.")
         shared = SharedStore(os.environ.get("NIGHTBENCH_STORE") or store, outage)  # it may be mounted elsewhere here

@@ -4,6 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from importlib.metadata import version
 from typing import Any
 
 from prefect import get_client, get_run_logger, runtime, task
@@ -135,6 +136,7 @@ def sending(config: Config, run_id: str, piece: Piece, stop: threading.Event) ->
         "function": f"{piece.function.__module__}:{piece.function.__name__}",
         "arguments": dict(piece.arguments),
         "outage": config.fleet.outage,
+        "nightbench": version("nightbench"),
     }
     return Sending(config.fleet, piece.job, parameters, FlowProgress(), stop)
 

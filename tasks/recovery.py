@@ -20,6 +20,7 @@ from nightbench.config.loading import Config, load_config
 from nightbench.errors import IncompleteRun, InputError, StoreError
 from nightbench.paths import cache_folder
 from nightbench.records import now
+from nightbench.redaction import redact
 from nightbench.report.notifying import send_pending
 from nightbench.report.summary import Summary
 from nightbench.report.text import markdown_text
@@ -32,13 +33,13 @@ from nightbench.tasks.fleet import FlowProgress, open_store
 from nightbench.tasks.sending import cancel_work
 
 HEARTBEAT_URL = "NIGHTBENCH_HEARTBEAT_URL"
-_RESUMABLE = ["nightly", "commit", "release"]
+_RESUMABLE = ["nightly", "commit", "release", "bisect"]
 _LOOK_BACK = timedelta(days=2)
 
 
 def record_ending(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """A flow's hook for a failure, crash or cancellation: close its run, record the trouble and tell Slack."""
-    error = getattr(state.data, "result", state.data)
+    error = _error_in(state)
     if isinstance(error, IncompleteRun):  # its troubles are recorded
         return
     if flow_run.deployment_id and (not state.is_failed() or _was_interrupted(state)):
@@ -61,8 +62,10 @@ def settle_flows() -> None:
         for name in _RESUMABLE:
             for flow_run in _crashed(client, config, name):
                 assert flow_run.state
-                if not _resume(client, config, name, flow_run) and not run_of_flow(store, str(flow_run.id)):
-                    _close(client, store, name, flow_run.id, flow_run.state, None)
+                if not _resume(client, config, name, flow_run):
+                    run_id = run_of_flow(store, str(flow_run.id))
+                    if run_id not in {run.id for run in open_runs(store)}:  # before its run began, or after it ended
+                        record_troubles(store, [_trouble(name, flow_run.id, flow_run.state, run_id)])
         for run in open_runs(store):
             with suppress(ObjectNotFound):  # another server's
                 flow_run = client.read_flow_run(UUID(run.flow_run))
@@ -125,23 +128,28 @@ def _resume(client: SyncPrefectClient, config: Config, name: str, flow_run: Flow
     return True
 
 
+def _trouble(name: str, flow_run: UUID, state: State[Any], run_id: str | None) -> Trouble:
+    said = (state.message or "").removeprefix("Flow run encountered an exception: ")
+    kind: TroubleKind = "failed" if state.is_failed() else "crashed"
+    why = f"The {name} flow {kind}: {said:.1500}"
+    if state.is_cancelled() or state.is_cancelling() or isinstance(_error_in(state), KeyboardInterrupt):
+        kind, why = "cancelled", f"The {name} flow was cancelled."
+    return Trouble(f"{run_id or flow_run}:{kind}", kind, why, run_id)
+
+
+def _error_in(state: State[Any]) -> object:
+    return getattr(state.data, "result", state.data)
+
+
 def _close(
     client: SyncPrefectClient, store: SharedStore, name: str, flow_run: UUID, state: State[Any], run_id: str | None
 ) -> None:
-    if state.is_completed() and run_id:
-        close_run(store, run_id)
-        return
-    kind: TroubleKind = "failed" if state.is_failed() else "crashed" if state.is_crashed() else "cancelled"
-    said = (state.message or "").removeprefix("Flow run encountered an exception: ")
-    why = f"The {name} flow was cancelled." if kind == "cancelled" else f"The {name} flow {kind}: {said:.1500}"
+    trouble = _trouble(name, flow_run, state, run_id)
     if not run_id:
-        record_troubles(store, [Trouble(f"{flow_run}:{kind}", kind, why)])
-        return
-    close_run(store, run_id, (kind, why))
-    cancel_work(run_id, why)
-    summary = Summary(store, run_id)
-    client.create_artifact(
-        ArtifactCreate(
-            key=f"{name}-summary", type="markdown", data=summary.markdown(), description=why, flow_run_id=flow_run
-        )
-    )
+        record_troubles(store, [trouble])
+        text = markdown_text(redact(trouble.message))
+    else:
+        close_run(store, run_id, None if state.is_completed() else (trouble.kind, trouble.message))
+        cancel_work(run_id, trouble.message)
+        text = Summary(store, run_id).markdown()
+    client.create_artifact(ArtifactCreate(key=f"{name}-summary", type="markdown", data=text, flow_run_id=flow_run))

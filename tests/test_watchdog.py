@@ -1,11 +1,13 @@
 """The watchdog with only the store, the troubles that it records, and the fleet's settings and refusals."""
 
+import asyncio
 import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import httpx
 import pytest
 
 from nightbench.config.fleet import CommitConfig, FleetConfig, kind_of
@@ -187,3 +189,21 @@ def test_systemd_accepts_the_service_files(service):
     unit = write(f"{service}.service", text.replace("/opt/nightbench/bin/nightbench", sys.executable))
     done = subprocess.run(["systemd-analyze", "verify", Path.cwd() / unit], capture_output=True, text=True)
     assert (done.returncode, [line for line in done.stderr.splitlines() if str(unit) in line]) == (0, [])
+
+
+def test_the_server_repeats_a_request_that_its_database_refused():
+    from nightbench.deployments.application import repeating
+
+    bodies = []
+
+    async def refusing_twice(scope, receive, send):
+        bodies.append((await receive())["body"])
+        await send({"type": "http.response.start", "status": 503 if len(bodies) < 3 else 201})
+        await send({"type": "http.response.body", "body": b"%d" % len(bodies)})
+
+    async def post():
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(repeating(refusing_twice))) as client:
+            return await client.post("http://127.0.0.1/", content=b"run")
+
+    response = asyncio.run(post())
+    assert (response.status_code, response.text, bodies) == (201, "3", [b"run"] * 3)

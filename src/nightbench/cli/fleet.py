@@ -1,6 +1,7 @@
 import os
 import sys
 from functools import partial
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -83,10 +84,6 @@ def worker(
                 f"This machine has no {wanted.upper()} device. To try the fleet without one, add --cpu-stands-in: "
                 "its results are then recorded as the CPU's."
             )
-    if store := os.environ.get("NIGHTBENCH_STORE"):
-        from nightbench.store import Store
-
-        os.environ["NIGHTBENCH_STORE"] = Store(store).location  # flow runs start in another folder
     prepare_prefect(quiet=False)
     from nightbench.deployments.serving import fleet_server
 
@@ -124,6 +121,10 @@ def _fleet_name(given: str | None) -> str:
 def _serve(fleet: str, tags: set[str], *, stands_in: bool = False, name: str | None = None) -> None:
     import anyio
 
+    from nightbench.config.discovery import locate
     from nightbench.deployments.worker import serve
 
+    for variable in ("NIGHTBENCH_STORE", "NIGHTBENCH_CONFIG", "NIGHTBENCH_CACHE", "NIGHTBENCH_LOCKS"):
+        if place := os.environ.get(variable):
+            os.environ[variable] = locate(place, Path.cwd())  # flow runs start in another folder
     anyio.run(partial(serve, fleet, tags, stands_in=stands_in, name=name))

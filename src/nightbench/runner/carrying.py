@@ -3,11 +3,11 @@
 A note of kind `carried` names a blob: a zip of the files, under their whole paths, and of `carried.json`.
 """
 
+import glob
 import io
 import json
 import os
 import re
-import shlex
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,6 +35,7 @@ _KEPT = 8
 _FOR_THE_FLOW = {"folder", "store", "slack", "report"}
 # A password that is only the name of a variable stays, for the worker to fill in.
 _URL = re.compile(r"\w+://(?![^/\s@:]*:?\$\{?\w+\}?@)[^/\s\"]*@")
+_WORD = re.compile(r""""([^"]*)"|'([^']*)'|([^\s;&|<>()='"]+)""")
 
 
 def carry(config: Config, store: Store, run_id: str, commits: Sequence[str] = ()) -> str:
@@ -122,11 +123,11 @@ def _files(config: Config, suites: dict[str, SuiteConfig]) -> list[Path]:
 
 def _needed(config: Config, suites: dict[str, SuiteConfig]) -> Iterator[Path]:
     for suite in suites.values():
-        for file in _named_files(config, suite):
-            yield file
-            if file.suffix in (".py", ".sh"):
-                yield from _modules(file.parent)
-                yield from config.folder.glob("*.py")
+        for path in _named_paths(config, suite):
+            yield path
+            yield from _modules(path.parent if path.suffix in (".py", ".sh") else path)
+        if suite.command or str(suite.source).startswith("/"):
+            yield from config.folder.glob("*.py")
         environment = config.environments[suite.environment]
         yield from (
             Path(locate(requirement, config.folder))
@@ -136,22 +137,23 @@ def _needed(config: Config, suites: dict[str, SuiteConfig]) -> Iterator[Path]:
         for folder in (Path(link) for link in environment.find_links if link.startswith("/")):
             yield from (*folder.glob("*.whl"), *folder.glob("*.tar.gz"))
     for pattern in config.fleet.files:
-        located = Path(locate(pattern, config.folder))
-        if not (matches := list(Path("/").glob(str(located.relative_to("/"))))):
+        if not (matches := glob.glob(pattern, root_dir=config.folder, recursive=True)):  # noqa: PTH207
             raise InputError(f"fleet.files: '{pattern}' matches nothing in {config.folder}.")
-        for match in matches:
+        for match in map(config.folder.joinpath, matches):
             yield from match.rglob("*") if match.is_dir() else [match]
 
 
-def _named_files(config: Config, suite: SuiteConfig) -> list[Path]:
+def _named_paths(config: Config, suite: SuiteConfig) -> list[Path]:
+    """The suite's file, or what the words of its command could name: scripts, folders and modules."""
     if not suite.command:
         return [Path(suite.source)] if suite.source and suite.source.startswith("/") else []
     words = suite.command
     if isinstance(words, str):
-        words = list(shlex.shlex(words, posix=True, punctuation_chars=True))
+        words = ["".join(groups) for groups in _WORD.findall(words)]
     # An absolute path in a command is the worker's own.
-    paths = [config.folder / word for word in words if word and not word.startswith("/")]
-    return [path for path in paths if os.path.isfile(path)]  # noqa: PTH113  (a word may be too long for a name)
+    names = [name for word in words if word and not word.startswith("/") for name in (word, word.partition(".")[0])]
+    paths = [config.folder / name.partition("::")[0] for name in filter(None, names)]
+    return [path for path in paths if os.path.exists(path)]  # noqa: PTH110  (a word may be too long for a name)
 
 
 def _modules(folder: Path) -> Iterator[Path]:

@@ -60,7 +60,8 @@ def run_command(
         failure, results = unfinished, unfinished.results
     results = [result for result in results if result.case.matches(Request.of(records).pattern)]
     # The cases are known only from the output, so a command that broke off has no plan.
-    plan = [] if failure else [plan_note(job, [result.case for result in results])]
+    side_by_side = config.suites[job.suite].side_by_side
+    plan = [] if failure else [plan_note(job, [result.case for result in results], side_by_side)]
     store.add(records.run, *plan, *results)
     progress.expect(dict.fromkeys(result.case for result in results))
     for result in results:

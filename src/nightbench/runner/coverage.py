@@ -42,9 +42,11 @@ class Coverage:
         return f"{broken} of {tried} cases broke" if broken > _MOST_BROKEN * tried else None
 
 
-def plan_note(job: Job, cases: list[Case]) -> Note:
+def plan_note(job: Job, cases: list[Case], side_by_side: str | None = None) -> Note:
     listed = [{"benchmark": case.benchmark, "params": encode_params(case.params)} for case in cases]
-    return Note("plan", job.key, {"suite": job.suite, "worker": job.worker, "cases": listed})
+    return Note(
+        "plan", job.key, {"suite": job.suite, "worker": job.worker, "cases": listed, "side_by_side": side_by_side}
+    )
 
 
 def planned_cases(records: RunRecords, job: Job) -> list[Case] | None:

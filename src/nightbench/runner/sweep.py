@@ -64,7 +64,7 @@ def measure_suite(
             with open_host(config, job.suite, lock) as host:
                 if planned_cases(records, job) is None:
                     cases = host.listing.select(records.run.profile, Request.of(records).pattern)
-                    records.notes.append(plan_note(job, cases))
+                    records.notes.append(plan_note(job, cases, suite.side_by_side))
                     if claims.take_plan():
                         store.add(records.run, records.notes[-1])
                 _Sweep(config, store, records, job, progress, claims).measure(host, _remaining(records, job, only))
