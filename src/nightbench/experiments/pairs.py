@@ -175,8 +175,8 @@ class LivePairs:
 
 def _enough(turns: list[list[float]], deadline: float) -> bool:
     taken = len(turns[0])
-    if taken and (len(turns) < 2 or taken >= _MOST_TURNS or time.monotonic() > deadline):
-        return True
+    if not taken or len(turns) < 2 or taken >= _MOST_TURNS or time.monotonic() > deadline:
+        return taken > 0
     ratios = turn_ratios(*turns)
     return len(ratios) >= _FEWEST_TURNS and imprecision(ratios) <= _TURNS_PRECISION
 
