@@ -37,10 +37,8 @@ def find_suspects(
     places = np.flatnonzero(alarms.score)
     if not len(places):
         return []
-    chosen = Alarms(*(part[places] for part in map(np.asarray, alarms)))
-    return list(
-        _describe(history, window.take(places), chosen, [anchors[place] for place in places.tolist()], settings)
-    )
+    theirs = [anchors[place] for place in places.tolist()]
+    return list(_describe(history, window.take(places), alarms.take(places), theirs, settings))
 
 
 def _against_anchor(window: Window, anchored: Floats, settings: DetectConfig) -> Floats:

@@ -41,6 +41,11 @@ class Alarms(NamedTuple):
     old: Floats  # the cost that it has left
     movement: Floats  # for each point, what the test put down to the companions
 
+    def take(self, places: Indices) -> "Alarms":
+        return Alarms(
+            self.score[places], self.certain[places], self.streak[places], self.old[places], self.movement[places]
+        )
+
 
 def sudden_changes(window: Window, pools: Indices, settings: DetectConfig, *, loose: bool) -> Alarms:
     size = len(window.rows)
