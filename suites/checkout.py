@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
@@ -65,7 +66,7 @@ def preload(device: str, options: Options, model: str, mode: str, backend: str) 
     _skip_if_excluded(folder, mode, device)
     preload_step(device, mode, backend)
     if options["checkout"] not in sys.path:
-        sys.path.append(options["checkout"])
+        sys.path.insert(0, options["checkout"])
     source = (folder / "__init__.py").read_text(encoding="utf-8")
     with _needs_explained(Path(options["checkout"])):
         for name in ["torchbenchmark.util.model", *(name for word, name in _LIBRARIES.items() if word in source)]:
@@ -161,6 +162,9 @@ def _needs_explained(folder: Path) -> Iterator[None]:
     except FileNotFoundError as error:
         raise Skip(f"it lacks its data: {error}. Run `python install.py {folder.name}` in the checkout.") from None
     except NotImplementedError as error:
+        origin = traceback.extract_tb(error.__traceback__)[-1]
+        if "torchbenchmark" not in Path(origin.filename).parts or "raise " not in (origin.line or ""):
+            raise  # torch raises this too, for an operator that it has lost
         raise Skip(f"TorchBench does not implement it: {error}") from None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from copy import deepcopy
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -52,7 +53,9 @@ def nightly(device: str) -> list[dict[str, object]]:
 
 
 def preload(device: str, variant: str) -> None:
-    backend_for("inductor" if variant == "float8_compiled" else "eager", device)
+    import_module("torch._inductor.compile_fx")  # torchao imports much of it late, which would count as memory
+    if variant == "float8_compiled":
+        backend_for("inductor", device)
 
 
 def to_float8(model: torch.nn.Module, device: str, variant: str, recipe: str, emulated: bool) -> Any:

@@ -46,19 +46,22 @@ class Passes:
         self._pair = pair
         self._function = getattr(pair, provider)
         self._upstream: list[torch.Tensor] = []
+        self._inputs: list[torch.Tensor] = []
+        self._incoming: list[torch.Tensor] = []
+        self._outputs: tuple[torch.Tensor, ...] = ()
 
     def refresh(self) -> None:
-        self.outputs: tuple[torch.Tensor, ...] = ()
-        self._inputs = [one.detach().clone().requires_grad_(one.requires_grad) for one in self._pair.inputs]
-        self._incoming = [one.clone() for one in self._upstream]
+        self._outputs, self._inputs, self._incoming = (), [], []  # first, or the old copies would count as memory
+        self._inputs += [one.detach().clone().requires_grad_(one.requires_grad) for one in self._pair.inputs]
+        self._incoming += [one.clone() for one in self._upstream]
 
     def forward(self) -> None:
         outputs = self._function(*self._inputs)
-        self.outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        self._outputs = outputs if isinstance(outputs, tuple) else (outputs,)
 
     def backward(self) -> tuple[torch.Tensor, ...]:
         leaves = [one for one in (*self._inputs, *self._pair.weights) if one.requires_grad]
-        return tuple(torch.autograd.grad(self.outputs, leaves, self._incoming))
+        return tuple(torch.autograd.grad(self._outputs, leaves, self._incoming))
 
     def full(self) -> tuple[torch.Tensor, ...]:
         self.forward()
@@ -74,12 +77,12 @@ class Passes:
         torch.manual_seed(0)
         self._upstream = [
             torch.randn(one.shape, dtype=one.dtype, device=one.device) if one.ndim else torch.ones_like(one)
-            for one in self.outputs
+            for one in self._outputs
         ]
 
     def results(self) -> dict[str, list[torch.Tensor]]:
         self.prepare_backward()
-        outputs = [one.detach().clone() for one in self.outputs]
+        outputs = [one.detach().clone() for one in self._outputs]
         return {"outputs": outputs, "gradients": list(self.backward())}
 
 

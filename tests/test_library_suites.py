@@ -79,8 +79,8 @@ SAVE_MODEL = """
     import transformers
     # Every token ends the text, so a generation that heeded that would stop after one.
     config = transformers.GPT2Config(vocab_size=8, n_embd=16, n_layer=1, n_head=2, n_positions=32)
+    config.eos_token_id = list(range(8))
     model = transformers.GPT2LMHeadModel(config)
-    model.generation_config.eos_token_id = list(range(8))
     model.save_pretrained("saved")
 """
 

@@ -1,6 +1,8 @@
 """The examples in the pages on suites and benchmarks."""
 
+import gzip
 import re
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +15,10 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
 
 
-def test_the_example_benchmarks_run():
+def test_the_example_benchmarks_run_and_can_be_traced():
     write("examples.py", "\n".join(examples("benchmarks.md", "python")))
     configure(examples={"source": "examples.py"})
-    found = by(run("examples"), "benchmark", "size", "dtype", "mode", "backend")
+    found = by(run("examples", "--trace"), "benchmark", "size", "dtype", "mode", "backend")
     assert {key[0] for key, one in found.items() if one.status == "ok"} == {
         "matmul",
         "attention",
@@ -26,6 +28,8 @@ def test_the_example_benchmarks_run():
     for key, one in found.items():
         assert one.status == ("skipped" if {"float16", "cudagraphs"} & set(key) else "ok")
     assert {"numbers_per_second", "time_per_number"} < set(found["sort_in_place", None, None, None, None].metrics)
+    [trace] = Path("traces").glob("*/*matmul*256*.json.gz")
+    assert b'"aten::mm"' in gzip.decompress(trace.read_bytes())
 
 
 @pytest.mark.parametrize("text", examples("suites.md", "toml") + examples("benchmarks.md", "toml"))

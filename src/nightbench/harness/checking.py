@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nightbench.harness.api import Incorrect
@@ -12,6 +12,7 @@ from nightbench.harness.api import Incorrect
 # models, with TF32 convolutions too. A dropped term or a wrong scale lands above.
 _TOLERANCES = {"float64": 1e-7, "float32": 3e-3, "float16": 2e-2, "bfloat16": 8e-2}
 _PYTHON_FLOAT_TOLERANCE = 1e-6
+_PART = 1 << 22
 
 
 def assert_matches(actual: Any, expected: Any, tolerance: float | None = None, name: str = "output") -> None:
@@ -46,12 +47,14 @@ def tolerance_for(dtype: object) -> float:
 
 def relative_error(actual: Any, expected: Any) -> float:
     """The norm of the difference over the norm of the reference. Infinities must agree; a NaN never does."""
-    actual, expected = _widened(actual), _widened(expected)
-    differs = actual != expected
-    if not differs.any():
+    on_gpu = all(getattr(array, "is_cuda", False) for array in (actual, expected))
+    error = scale = 0.0
+    for ours, theirs in zip(_wide_parts(actual, on_gpu), _wide_parts(expected, on_gpu), strict=True):
+        differs = ours != theirs
+        error += float((abs(ours[differs] - theirs[differs]) ** 2).sum())
+        scale += float((abs(theirs[abs(theirs) < math.inf]) ** 2).sum())
+    if error == 0:
         return 0.0
-    error = float((abs(actual[differs] - expected[differs]) ** 2).sum())
-    scale = float((abs(expected[abs(expected) < math.inf]) ** 2).sum())
     return math.sqrt(error / scale) if scale else math.inf
 
 
@@ -65,8 +68,16 @@ def _assert_arrays_match(actual: Any, expected: Any, tolerance: float | None, na
         raise Incorrect(f"{name} differs from the reference: relative error {error:.3g}, tolerance {tolerance:.3g}")
 
 
-def _widened(array: Any) -> Any:
-    if hasattr(array, "detach"):
-        tensor = array.detach().cpu().reshape(-1)
-        return tensor if tensor.is_complex() else tensor.double()
-    return array.reshape(-1).astype(complex if "complex" in str(array.dtype) else float)
+def _wide_parts(array: Any, on_gpu: bool) -> Iterator[Any]:
+    """In double precision and in parts, since a batch of logits would take tens of gigabytes at once."""
+    is_tensor = hasattr(array, "detach")
+    if is_tensor:
+        array = array.detach() if on_gpu else array.detach().cpu()
+    flat = array.reshape(-1)
+    is_complex = "complex" in str(flat.dtype)
+    for start in range(0, len(flat), _PART):
+        part = flat[start : start + _PART]
+        if is_tensor:
+            yield part if is_complex else part.double()
+        else:
+            yield part.astype(complex if is_complex else float)

@@ -19,7 +19,7 @@ Previous = Callable[[Result, str], float | None]
 
 _HEADINGS = {LATENCY: "time", PEAK_MEMORY: "memory", COMPILE_TIME: "first call", WARM_COMPILE_TIME: "first call"}
 _USUAL = ["time", "memory", "first call"]
-_LEADING = ["model", "mode"]
+_LEADING = ["model", "mode", "weights"]
 _SMALLEST_MEMORY_CHANGE = 1 << 20  # resident memory wobbles by this much
 
 
