@@ -117,5 +117,5 @@ def test_a_case_passes_only_if_it_was_compared_or_the_baseline_cannot_run_it(old
     results.append(process("c", None, 0, status=tracked))
     for side, statuses in (("A", old), ("B", new)):
         results += [process("c", side, number, status=status) for number, status in enumerate(statuses)]
-    compared = sum(pair == ("ok", "ok") for pair in zip(old, new, strict=False)) >= LOOKS[0]
+    compared = sum(pair == ("ok", "ok") for pair in zip(old, new, strict=False)) >= 3
     assert compared or "skipped" in old or old.count("crashed") > 1 or answer(judged(results).checks) != "pass"

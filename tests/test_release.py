@@ -13,8 +13,9 @@ from nightbench.experiments.gating import gate_runs
 from nightbench.experiments.release_verdict import judge_release
 from nightbench.experiments.releasing import check_release, compare_job
 from nightbench.records import Note
+from nightbench.runner.processes import Failure
 from nightbench.runner.progress import Progress
-from nightbench.runner.runs import Job, Request, begin_run
+from nightbench.runner.runs import Job, Request, begin_run, record_setup_failure
 from nightbench.runner.sweep import measure_suite
 from nightbench.store.releases import load_verdicts, record_verdict
 from support import commit, git, nightbench, sql, write
@@ -142,6 +143,18 @@ def test_a_spent_budget_is_inconclusive_until_the_release_is_resumed(store):
     compare_job(config, store, verdict.run_id, Job("ops"), Progress())
     record_verdict(store, judge_release(config, store, store.read_run(verdict.run_id)))
     assert check_release(config, store, "main", None, "v3", None).run == verdict.run_id
+
+
+def test_a_kind_of_worker_that_never_came_is_inconclusive(store):
+    tag("v1", library())
+    config, jobs = load_config(), [Job("ops", "gpu"), Job("ops", "tpu")]
+    run = begin_run(config, store, "release", Request(jobs=jobs), profile="full", label="v2")
+    store.add(run, Note("release", "", asdict(check_release(config, store, "main", "v1", "v2", None))))
+    record_setup_failure(store, store.read_run(run.id), jobs[1:], Failure("failed", "No worker came"))
+    compare_job(config, store, run.id, jobs[0], Progress())
+    verdict = judge_release(config, store, store.read_run(run.id))
+    assert verdict.verdict == "inconclusive"
+    assert [(check.hardware, check.reason) for check in verdict.blockers] == [("tpu", "No worker came")]
 
 
 def test_mistakes_are_refused_before_anything_is_stored(store):

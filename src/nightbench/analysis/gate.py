@@ -89,7 +89,7 @@ class Gate:
     def lacks_suite(self, suite: str, worker: str, reason: str) -> None:
         subject = Subject(suite, (worker,))
         self._excusable(Check(state="missing", scope="suite", suite=suite, hardware=worker, reason=reason), subject)
-        if not any((one.suite, one.hardware) == (suite, worker) for one in self.coverage):
+        if worker or all(one.suite != suite for one in self.coverage):
             self.coverage.append(SuiteCoverage(suite=suite, hardware=worker, required=0, measured=0))
 
     def close(self) -> None:

@@ -24,6 +24,7 @@ from nightbench.records import BROKEN, Case, Result
 # At each look, for a check that is just over its limit. A pass needs every check, so it is not shared among them.
 _FALSE_PASS = 0.01
 _TRIMMED = 0.2  # of the pairs at each end, the usual share: one disturbed pair would otherwise outweigh dozens
+_FEWEST_PAIRS = LOOKS[0] - 1  # the first pair gives no ratio of memory where only one side had to compile
 _PAIRS_TO_FORGIVE = 20  # a process that broke once, and not again in so many, was the machine's doing
 
 
@@ -35,7 +36,7 @@ class Trimmed(NamedTuple):
 
 def trimmed(values: Sequence[float]) -> Trimmed:
     """The trimmed mean, with Yuen's variance from the winsorised values."""
-    cut = int(_TRIMMED * len(values))
+    cut = int(_TRIMMED * len(values)) if len(values) >= LOOKS[1] else 0
     middle = sorted(values)[cut : len(values) - cut]
     if (kept := len(middle)) < 2:
         return Trimmed(middle[0], math.inf, kept)
@@ -90,7 +91,7 @@ class PairedEvidence:
         """
         parts = [trimmed(logs or [0.0]) for logs in harms]
         mean, kept = fmean(part.mean for part in parts), min(part.kept for part in parts)
-        if kept < LOOKS[0]:
+        if kept < _FEWEST_PAIRS:
             return mean, -math.inf, math.inf
         total = sum(part.variance for part in parts)
         freedom = total**2 / sum(part.variance**2 / (part.kept - 1) for part in parts) if total else math.inf
