@@ -127,6 +127,7 @@ def tour(user):
         assert user.main.locator("img, b, script").count() == 0, route
         assert user.main.locator(".chart").count() == user.main.locator(".chart svg").count(), route
         assert user.page.evaluate("document.documentElement.scrollWidth <= innerWidth"), route
+        assert user.main.locator("td").evaluate_all("cells => cells.every(td => td.scrollWidth <= td.offsetWidth + 1)")
         titles.add(user.page.title())
     assert len(titles) == len(VIEWS)
 

@@ -17,6 +17,7 @@ _COLOURS = {
     "light": {"ink": "#1c2128", "faint": "#59636e", "grid": "#e6e9ed", "line": "#0b62c4", "bad": "#c4262e"},
     "dark": {"ink": "#e6edf3", "faint": "#9aa5b1", "grid": "#2b323b", "line": "#6cb2ff", "bad": "#ff7b72"},
 }
+_DIGITS = ",.5~r"  # left to itself, an axis with one value rounds it to one digit
 _TICKS = {
     **dict.fromkeys(("milliseconds", "seconds", "minutes"), "%b %-d %H:%M"),
     **dict.fromkeys(("date", "week"), "%b %-d"),
@@ -69,7 +70,7 @@ def series_chart() -> Specification:
         "field": "value",
         "type": "quantitative",
         "scale": {"zero": False, "padding": 22},
-        "axis": {"title": {"expr": "unit"}, "tickCount": 6, "format": "~r"},
+        "axis": {"title": {"expr": "unit"}, "tickCount": 6, "format": _DIGITS},
     }
     tip = {"tooltip": {"field": "tip"}}
     own = {"filter": "!datum.aside"}
@@ -137,16 +138,15 @@ def sweep_chart(scale: Literal["log", "linear"]) -> Specification:
 
 def bar_chart() -> Specification:
     """A bar for each provider, where there is no size to plot against. points: {value, name, tip}"""
-    axis = {"title": {"expr": "unit"}, "tickCount": 5, "format": "~r"}
+    axis = {"title": {"expr": "unit"}, "tickCount": 5, "format": _DIGITS}
     return {
-        "params": [{"name": "unit", "value": ""}],
+        "params": [{"name": "unit", "value": ""}, {"name": "room", "value": 200}],  # pixels for the names
         "data": {"name": "points"},
         "height": {"step": 26},
-        "mark": "bar",
+        "mark": {"type": "bar", "style": "value"},
         "encoding": {
-            "y": {"field": "name", "type": "nominal", "title": None, "axis": {"labelLimit": 240}},
+            "y": {"field": "name", "type": "nominal", "title": None, "axis": {"labelLimit": {"expr": "room"}}},
             "x": {"field": "value", "type": "quantitative", "axis": axis, "stack": None},
-            "color": {"field": "name", "type": "nominal", "legend": None},
             "tooltip": {"field": "tip"},
         },
     }
@@ -154,7 +154,7 @@ def bar_chart() -> Specification:
 
 def _lines(across: Specification, scale: Specification) -> Specification:
     name = {"field": "name", "type": "nominal"}
-    axis = {"title": {"expr": "unit"}, "tickCount": 5, "format": ",~r"}
+    axis = {"title": {"expr": "unit"}, "tickCount": 5, "format": _DIGITS}
     return {
         "params": [{"name": "unit", "value": ""}, {"name": "across", "value": ""}, {"name": "sizes", "value": []}],
         "data": {"name": "points"},

@@ -54,6 +54,12 @@ def last_night(runs: Sequence[Run]) -> Run | None:
     return max(real, key=lambda run: (run.origin == "nightly", run.origin != "release", run.timestamp), default=None)
 
 
+def on_track(runs: Sequence[Run], branch: str | None) -> list[Run]:
+    """The branch's runs, with the releases."""
+    own = set(on_branch(runs, branch))
+    return [run for run in runs if run in own or run.origin == "release"]
+
+
 def spreads(values: Floats) -> Floats:
     """Each series' noise as a share of its level, or NaN where it has too few points."""
     level, noise = level_and_noise(values)
@@ -81,11 +87,11 @@ def load_results(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], mos
     # A case that broke has a row for its latency alone.
     lost = (history.statuses == 0) & (outcomes[case_of] > OK) & np.logical_or.accumulate(history.statuses > 0, axis=1)
     history.statuses[lost] = outcomes[case_of][lost]
-    tracked = set(on_branch(shown, night.branch if (night := last_night(runs)) else None))
-    on_track = np.array([run in tracked or run.origin == "release" for run in shown], dtype=bool)
-    own = (history.statuses > 0) & (on_track | ~(measured & on_track).any(axis=1, keepdims=True))
+    track = set(on_track(shown, night.branch if (night := last_night(runs)) else None))
+    tracked = np.array([run in track for run in shown], dtype=bool)
+    own = (history.statuses > 0) & (tracked | ~(measured & tracked).any(axis=1, keepdims=True))
     overview.list_series(connection, history.series, case_of)
-    return Results(history, list(numbers), [one.case for one in numbers], case_of, outcomes, on_track, own, settings)
+    return Results(history, list(numbers), [one.case for one in numbers], case_of, outcomes, tracked, own, settings)
 
 
 def _shown(runs: Sequence[Run], sizes: dict[str, int], most_results: int) -> list[Run]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _SERIES_IN_A_FILE = 64
 _SPARK_POINTS = 30
 _SPARK_GAP = 255
-_RESULTS_IN_A_QUERY = 400_000  # bounds the memory that samples take
+_SAMPLES_IN_A_QUERY = 8_000_000  # bounds the memory that they take
 
 
 def add_catalog(
@@ -150,15 +150,17 @@ def _add_details(draft: Draft, connection: duckdb.DuckDBPyConnection, history: H
     releases = [run for run in history.runs if is_release(run)][-10:]
     wanted = list(dict.fromkeys([*history.runs[-1:], *reversed(releases), *reversed(history.runs)]))
     places = {run.id: column for column, run in enumerate(history.runs)}
-    step = max(1, int(_RESULTS_IN_A_QUERY * len(wanted) / max(np.count_nonzero(history.statuses), 1)))
+    step = 3  # runs in a query, until it is known how many samples they have
     files: dict[str, str] = {}
-    for runs in (wanted[start : start + step] for start in range(0, len(wanted), step)):
+    while wanted and room > 0:
+        runs, wanted = wanted[:step], wanted[step:]
         found, logs = overview.samples(connection, runs), overview.logs(connection, runs)
+        step = max(min(step * _SAMPLES_IN_A_QUERY // max(int(found.taken.sum()), 1), 30 * step), 1)
         bounds = np.searchsorted(found.columns, np.arange(len(runs) + 1))
         ends = np.cumsum(np.r_[0, found.kept])
         for run, first, last in zip(runs, bounds[:-1], bounds[1:], strict=True):
             if room <= 0:
-                return files
+                break
             rows, kept = found.rows[first:last], found.kept[first:last]
             centres = np.repeat(history.values[rows, places[run.id]], kept)
             data = {

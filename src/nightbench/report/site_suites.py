@@ -138,6 +138,7 @@ def _geomeans(
     return {
         "values": [one.geomean and one.geomean.value for one in present.summaries],
         "covered": len(present.covered),
+        "inPart": len(present.left_out.keys() & set(present.covered)),
         "leftOut": list(present.left_out.items())[:_MOST_LEFT_OUT],
         "trend": [[one.time, one.backend, one.geomean and one.geomean.value] for one in trend.summaries],
         "trendCovered": len(trend.covered),

@@ -11,9 +11,9 @@ from nightbench.records import BROKEN
 from nightbench.report.charts import Specification, series_chart, theme
 from nightbench.report.findings import KIND_NAMES, movement, series_name
 from nightbench.report.images import render_chart
-from nightbench.report.site_results import OUTCOMES, spreads
+from nightbench.report.site_results import OUTCOMES, on_track, spreads
 from nightbench.report.text import printable, scale_of
-from nightbench.store.history import load_history, on_branch, tracked_runs
+from nightbench.store.history import load_history, tracked_runs
 from nightbench.store.schema import quoted
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ def picture(connection: duckdb.DuckDBPyConnection, finding: Finding) -> bytes:
 def finding_chart(connection: duckdb.DuckDBPyConnection, finding: Finding) -> Specification:
     """The series that shows the finding best, from a while before it began."""
     change = finding.changes[0]
-    runs = on_branch(tracked_runs(connection), finding.branch)
+    runs = on_track(tracked_runs(connection), finding.branch)
     before = sum(run.timestamp < change.changed_at for run in runs)
     runs = runs[max(before - _RUNS_BEFORE, 0) :][-_MOST_RUNS:]
     where = " AND ".join(f"{name} = {quoted(value)}" for name, value in change.series._asdict().items())

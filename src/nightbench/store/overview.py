@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -68,13 +68,24 @@ def settings(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> list
     return [Setting._make((*row[:-1], json.loads(row[-1]))) for row in rows]
 
 
-def missing_cases(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> list[tuple[str, ...]]:
+def missing_cases(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> Iterator[tuple[str, ...]]:
     """Run, suite, worker, benchmark and parameters of the cases that were planned and have no outcome."""
-    ids = ", ".join(quoted(run.id) for run in runs) or "NULL"
-    return connection.execute(f"""
-        SELECT run_id, suite, worker, benchmark, params FROM (FROM plans WHERE run_id IN ({ids}))
-        ANTI JOIN (FROM results WHERE {among(runs)}) USING (run_id, suite, worker, benchmark, params)
+    # Unpacking a plan takes far longer than counting it, and most runs are whole.
+    short = connection.execute(f"""
+        SELECT DISTINCT run_id FROM (
+            SELECT run_id, body ->> 'suite' AS suite, body ->> 'worker' AS worker,
+                json_array_length(body, 'cases') AS planned
+            FROM notes WHERE kind = 'plan' AND run_id IN ({", ".join(quoted(run.id) for run in runs) or "NULL"})
+        ) LEFT JOIN (
+            SELECT run_id, suite, worker, count(DISTINCT hash(benchmark, params)) AS done
+            FROM results WHERE {among(runs)} AND benchmark != {quoted(SETUP)} GROUP BY ALL
+        ) USING (run_id, suite, worker) WHERE planned > coalesce(done, 0)
     """).fetchall()
+    for run in (run for run in runs if (run.id,) in short):
+        yield from connection.execute(f"""
+            SELECT run_id, suite, worker, benchmark, params FROM (FROM plans WHERE run_id = {quoted(run.id)})
+            ANTI JOIN (FROM results WHERE {among([run])}) USING (run_id, suite, worker, benchmark, params)
+        """).fetchall()
 
 
 def list_series(connection: duckdb.DuckDBPyConnection, series: Sequence[Series], cases: NDArray[np.intp]) -> None:

@@ -15,6 +15,7 @@ async function draw(element, kind, datasets, signals, onPick) {
   const [embed, { specifications, themes }] = await loadCharts();
   await settled();
   if (!element.isConnected) return null;
+  signals.room = element.clientWidth / 2;
   const { params, height } = specifications[kind];
   const specification = {
     ...specifications[kind],

@@ -98,7 +98,8 @@ const stepButton = (id, text, onclick) =>
 /** Columns are {name, cell, key?, numeric?, descending?}. Those with a key can be sorted by. */
 function table(columns, rows, heading = (column) => h("th", { scope: "col" }, column.name)) {
   const styled = (column, cell) => {
-    cell.classList.add(column.numeric ? "number" : column.wide ? "wide" : "short");
+    cell.classList.add(column.numeric ? "number" : column.wide ? "wide" : cell.textContent.length > 26 ? "long" : "short");
+    cell.dataset.label = [column.name].flat().map((part) => part.textContent ?? part).join(" "); // for a phone's layout
     return cell;
   };
   const shown = columns.filter(Boolean);

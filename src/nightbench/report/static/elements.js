@@ -30,7 +30,7 @@ const link = (text, path, query) => h("a", { href: href(path, query) }, text);
 const SIGNS = { bad: "✕", warn: "!", good: "✓", plain: "" };
 const sign = (tone) => SIGNS[tone] && h("span.sign", { "aria-hidden": "true" }, SIGNS[tone]);
 const badge = (tone, text) => h(`span.badge.${tone}`, sign(tone), text);
-const outcomeBadge = (outcome) => badge({ ok: "good", skipped: "plain", missing: "warn" }[outcome] ?? "bad", outcome);
+const outcomeBadge = (outcome, text = outcome) => badge({ ok: "good", skipped: "plain", missing: "warn" }[outcome] ?? "bad", text);
 
 const note = (...text) => h("p.note", ...text);
 const section = (title, ...content) => h("section", h("h2", title), ...content);

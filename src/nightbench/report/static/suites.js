@@ -46,7 +46,7 @@ function groupTable(group) {
     const measure = group.measures[key];
     if (!measure) return { name, numeric: true, cell: () => "–" };
     return {
-      name: [name, h("small", `over ${whole(measure.covered)} of ${counted(group.benchmarks, "benchmark")}`)],
+      name: [name, h("small", `over ${whole(measure.covered)} of ${counted(group.benchmarks, "benchmark")}`, measure.inPart > 0 && `, ${measure.inPart} in part`)],
       numeric: true,
       cell: (backend) => [show(measure.values[group.backends.indexOf(backend)] ?? NaN), trendOf(measure, backend)],
     };

@@ -47,13 +47,13 @@ function sweepPanel(catalog, { across, fixed, points }, linear) {
     },
   };
   const dates = distinct(cells.map((cell) => day(cell.case.series[0].run.timestamp))).sort();
-  const lacking = cells.filter((cell) => cell.case.series.some((series) => series.outcome !== "ok")).length;
+  const lacking = cells.map((cell) => cell.case.series[0].outcome).filter((outcome) => outcome !== "ok");
   const headline = fixed.filter(([name]) => name === "mode" || name === "dtype").map(([, value]) => value);
   const figures = nodes([figure("Time (lower is better)", "latency"), figure("Peak memory (lower is better)", "peak_memory")]);
   return section([...headline, across ? `by ${across}` : "at one size"].join(" · "),
     note(fixed.length > 0 && `${fixed.map((pair) => pair.join("=")).join(", ")}. `,
       `Measured ${distinct([dates[0], dates.at(-1)]).join(" to ")}. `,
-      lacking > 0 && badge("warn", `${counted(lacking, "case")} without a result`)),
+      distinct(lacking).map((outcome) => outcomeBadge(outcome, `${lacking.filter((one) => one === outcome).length} ${outcome}`))),
     h("div.columns", figures),
     h("details", { open: !figures.length }, h("summary", "The numbers"), table([
       across && { name: across, cell: (cell) => whole(cell.x), numeric: true },
