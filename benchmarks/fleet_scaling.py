@@ -1,6 +1,6 @@
 """How much sooner a night ends with more workers, on cases that only wait.
 
-    python benchmarks/fleet_scaling.py [--workers 1 4] [--cases 48] [--seconds 240]
+    python benchmarks/fleet_scaling.py [--workers 1 4] [--cases 48] [--seconds 210]
 
 Each count gets a new server, and new workers whose homes, caches and device locks are their own. The store is new too,
 so no past durations help. The time is that of the deployed `nightly` flow, from its start to its end.
@@ -95,7 +95,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 4])
     parser.add_argument("--cases", type=int, default=48)
-    parser.add_argument("--seconds", type=float, default=240, help="of waiting, in all the cases together")
+    parser.add_argument("--seconds", type=float, default=210, help="of waiting, in all the cases together")
     given = parser.parse_args()
     # From half the mean to one and a half times it, in a fixed but mixed order.
     weights = sorted((0.5 + place / given.cases for place in range(given.cases)), key=lambda weight: weight * 37 % 1)

@@ -14,6 +14,7 @@ from nightbench.errors import InputError, NightbenchError
 from nightbench.flows.launch import STANDS_IN
 from nightbench.redaction import redact
 from nightbench.runner.carrying import unpacked
+from nightbench.runner.infrastructure import full_folder
 from nightbench.runner.runs import Job
 from nightbench.store.shared import SharedStore
 from nightbench.tasks.fleet import PASSING
@@ -43,8 +44,9 @@ def work(
         with unpacked(shared, carried) as config:
             getattr(import_module(module), name)(_as_here(config), shared, run_id, Job(**job), **arguments)
     except (NightbenchError, OSError) as error:
-        get_run_logger().error(message := redact(str(error)))
-        return Failed(name="Failed" if isinstance(error, PASSING) else REFUSED, message=message)
+        full = full_folder()
+        get_run_logger().error(message := redact(f"No space left on device in {full}: {error}" if full else str(error)))
+        return Failed(name="Failed" if full or isinstance(error, PASSING) else REFUSED, message=message)
     return None
 
 

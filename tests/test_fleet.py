@@ -355,18 +355,13 @@ def test_after_downtime_only_the_newest_night_runs_and_pings_the_heartbeat(fleet
 
 
 def pile_up_nights(fleet):
-    """Have the scheduler make three runs, and move them to the past while the control worker cannot take them."""
+    """Have the scheduler make its last three runs, which are a year apart, all at once."""
     nightly = fleet.deployment("nightly")["id"]
     fleet.api("/work_pools/nightbench-control", {"is_paused": True}, "PATCH")
     fleet.api(f"/deployments/{nightly}", {"parameters": {"suites": ["here"]}}, "PATCH")
-    fleet.api(
-        f"/deployments/{nightly}/schedule",
-        {"min_runs": 3, "max_runs": 3, "end_time": (now() + timedelta(days=2000)).isoformat()},
-    )
+    past = {"start_time": (now() - timedelta(days=3 * 365)).isoformat(), "end_time": now().isoformat(), "min_runs": 3}
+    fleet.api(f"/deployments/{nightly}/schedule", past)
     nights = sorted(fleet.flow_runs("nightly", "SCHEDULED"), key=lambda night: night["expected_start_time"])[:3]
-    for days, night in zip((3, 2, 1), nights, strict=True):
-        late = {"type": "SCHEDULED", "state_details": {"scheduled_time": (now() - timedelta(days=days)).isoformat()}}
-        fleet.api(f"/flow_runs/{night['id']}/set_state", {"state": late, "force": True})
     fleet.api("/work_pools/nightbench-control", {"is_paused": False}, "PATCH")
     return [night["id"] for night in nights]
 

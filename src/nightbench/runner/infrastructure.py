@@ -1,10 +1,15 @@
 """Tells a failure of the machine or the network from one of the benchmark, by what the tools say."""
 
+import os
 import re
+import shutil
+from pathlib import Path
 
+from nightbench.paths import cache_folder
 from nightbench.records import Result
 from nightbench.runner.processes import Failure
 
+_LEAST_ROOM = 1 << 20
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
 # As uv and git put it.
 _NETWORK = re.compile(r"Failed to (fetch|download)[: ]+`|error sending request|git (fetch|ls-remote) of .* failed")
@@ -12,6 +17,12 @@ _NETWORK = re.compile(r"Failed to (fetch|download)[: ]+`|error sending request|g
 
 def lacked_disk(outcome: Result | Failure) -> bool:
     return outcome.status != "ok" and bool(_FULL_DISK.search(f"{outcome.reason}\n{outcome.log}"))
+
+
+def full_folder() -> str | None:
+    """A folder that measuring needs and that has no room, which git and others do not always say."""
+    folders = (str(cache_folder()), os.environ.get("TMPDIR") or "/tmp")
+    return next((one for one in folders if Path(one).exists() and shutil.disk_usage(one).free < _LEAST_ROOM), None)
 
 
 def is_passing(failure: Failure) -> bool:
