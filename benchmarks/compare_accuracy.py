@@ -34,7 +34,7 @@ LAYERS = {
     "norm": lambda n: (nn.Sequential(nn.LayerNorm(n), nn.Softmax(-1)), torch.randn(512, n)),
 }
 
-@benchmark(params={"layer": list(LAYERS), "width": [64, 128], "planted": [False, True]})
+@benchmark(params={"layer": list(LAYERS), "width": [32, 64], "planted": [False, True]})
 def forward(layer, width, planted):
     module, x = LAYERS[layer](width)
     module.eval()
@@ -49,7 +49,7 @@ def forward(layer, width, planted):
 CONFIG = """
 project.repo = "repo"
 environments.main.requirements = ["torch", "numpy", "setuptools"]
-suites.s.source = "suite.py"
+suites.s = {source = "suite.py", device = "cpu"}
 """
 NEIGHBOUR = """
 import random, time

@@ -82,6 +82,9 @@ def test_a_five_percent_slowdown_is_found_among_fifty_cases():
         ([1.0] * 2, ["crashed"] * 2, "s", "worse"),
         (["failed"] * 2, ["failed"] * 2, "s", "unknown"),
         ([1.0] * 6, ["crashed"] + [1.0] * 5, "s", "unknown"),
+        ([1.0] * 8, ["crashed", 1.0, 1.0, 1.0] * 2, "s", "unknown"),
+        ([1.0] * 14, ["crashed", 1.0] * 7, "s", "worse"),
+        ([0.0] * 8, [3.0] * 8, "count", "worse"),
         ([1.0], ["skipped"], "s", "unknown"),
     ],
 )

@@ -88,18 +88,19 @@ def test_a_private_index_with_prereleases_and_no_stored_password(monkeypatch):
             return self.send_error(401)
 
     for version in ("1.0", "3.0rc1"):
-        publish(version, "index/dep")
+        publish(version, "index/in-the-path/dep")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Private, directory=Path("index").absolute())) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("INDEX_LOGIN", "me:hunter2")
-        index = f"http://${{INDEX_LOGIN}}@127.0.0.1:{server.server_port}/"
+        index = f"http://${{INDEX_LOGIN}}@127.0.0.1:{server.server_port}/${{INDEX_KEY}}"
+        monkeypatch.setenv("INDEX_KEY", "in-the-path")
         configure(environment=f'requirements = ["dep"]\nprerelease = true\nextra_index = "{index}"')
         try:
             nightbench("run")
         finally:
             server.shutdown()
     assert seen("dep") == [3]
-    assert "hunter2" not in json.dumps(sql("FROM notes"))
+    assert not any(secret in json.dumps(sql("FROM notes")) for secret in ("hunter2", "in-the-path"))
 
 
 @pytest.mark.parametrize("as_url", [False, True])
@@ -202,3 +203,31 @@ def test_a_local_wheel_is_locked_by_its_content():
     shutil.rmtree(cache_folder("environments"))
     with pytest.raises(Failure, match="has changed"), Environments(load_config()).built(old):
         pass
+
+
+def test_the_project_s_extras_are_installed():
+    publish("1.0")
+    commit("repo", {"lib.py": "VALUE = 1", "requires.txt": "dep;extra=='fast'"})
+    configure('[project]\nrepo = "repo"', 'requirements = ["Lib[fast]"]\nfind_links = "wheels"')
+    nightbench("run")
+    assert seen("dep") == [1]
+
+
+def test_code_that_would_be_the_same_at_every_revision_is_refused():
+    commit(".", {"lib.py": "", "src/model.py": "def step(): ..."})
+    write("bench/suite.py", "from src import model\nfrom nightbench import *\n@benchmark\ndef f(): return model.step")
+    write("nightbench.toml", 'project.repo = "."\nenvironments.main = {}\nsuites.s = {source = "bench/suite.py"}')
+    assert "model.py was imported from the project's working tree" in nightbench("run", code=3).stdout
+
+
+@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
+def test_a_shallow_or_partial_clone_gives_whole_revisions(option, tmp_path):
+    commit("origin", {"lib.py": "VALUE = 1"})
+    git("origin", "checkout", "--quiet", "-b", "other")
+    commit("origin", {"lib.py": "VALUE = 2"})
+    git("origin", "checkout", "--quiet", "main")
+    git("origin", "config", "uploadpack.allowFilter", "true")
+    git(".", "clone", "--quiet", "--no-single-branch", option, (tmp_path / "origin").as_uri(), "repo")
+    configure('[project]\nrepo = "repo"', "")
+    nightbench("run", "--ref", "other")
+    assert seen("lib") == [2]

@@ -95,15 +95,16 @@ def test_a_spent_budget_or_a_failed_build_is_inconclusive():
     assert "'nope' is not a revision" in nightbench("compare", "main", "nope", code=2).stderr
 
 
-def test_processes_that_do_not_fit_together_alternate():
-    hog = """
+@pytest.mark.parametrize("error", ["MemoryError", "OSError"])
+def test_processes_that_cannot_live_together_alternate(error):
+    hog = f"""
 import fcntl
 held = []
 def step():
     if not held:
         held.append(open("device", "w"))
         try: fcntl.flock(held[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError: raise MemoryError
+        except OSError: raise {error}
 """
     (case,) = run_json("compare", costing(1, hog), costing(2, hog), code=1)["cases"]
     assert case["ratio"] == pytest.approx(2)
@@ -157,6 +158,26 @@ def test_bisect_blames_a_slow_dependency_and_no_commit():
     assert run_json("bisect", good, night())["culprits"] == [
         {"package": "dep", "old": "1.0", "new": "2.0", "ratio": pytest.approx(1.2)}
     ]
+
+
+def test_bisect_sees_past_a_dependency_that_was_dropped_later():
+    make_wheel("wheels", "old", "1.0")
+    good = commit("repo", {"lib.py": "import old\nCOST = 1", "requires.txt": "old"})
+    slow = costing(1.3, "import old")
+    commit("repo", {"lib.py": "COST = 1.3", "requires.txt": ""})
+    assert [culprit["commit"] for culprit in run_json("bisect", good, "main")["culprits"]] == [slow]
+
+
+def test_a_bisection_out_of_time_blames_nobody():
+    commits = [costing(cost) for cost in (1, 2, 2)]
+    path = Path("nightbench.toml")
+    path.write_text(path.read_text().replace('metrics = "cost"', 'metrics = "cost", bisect_budget = 0.001'))
+    assert run_json("bisect", commits[0], "main", code=3)["culprits"] == []
+
+
+def test_a_misspelt_metric_is_named():
+    (case,) = run_json("compare", costing(1), "main", "--metric", "cots", code=3)["cases"]
+    assert "no metric cots" in case["reason"]
 
 
 def test_bisect_names_nothing_without_a_change():

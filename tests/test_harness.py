@@ -64,11 +64,13 @@ def test_each_way_to_break_is_a_status_and_the_sweep_goes_on():
         @benchmark
         def returns_no_step(): return 3
         @benchmark
+        def only_starts(): return lambda: (time.sleep(1) for _ in "x")
+        @benchmark
         def works(): return Step(lambda: 3, reference=lambda: 3)
         """,
         "budget = 0.2\ntimeout = 6",
     )
-    assert "9 of 10 cases broke" in nightbench(*RUN, code=3).stderr
+    assert "10 of 11 cases broke" in nightbench(*RUN, code=3).stderr
     found = outcomes()
     expected = {
         "raises": ("failed", "ZeroDivisionError"),
@@ -80,6 +82,7 @@ def test_each_way_to_break_is_a_status_and_the_sweep_goes_on():
         "floods": ("failed", "printed over 64 MiB"),
         "wrong": ("incorrect", "output[1]"),
         "skips": ("skipped", "quantum"),
+        "only_starts": ("failed", "would never run"),
         "returns_no_step": ("failed", "Return the work to time"),
     }
     for name, (status, reason) in expected.items():
@@ -265,7 +268,7 @@ def test_secrets_reach_neither_the_case_nor_the_store(monkeypatch):
             print(dict(os.environ), file=open("seen", "w"), flush=True)
             raise ValueError(os.environ["MY_LICENCE"])
         """,
-        'pass_env = ["MY_LICENCE"]',
+        'pass_env = ["MY_*"]',
     )
     printed = nightbench(*RUN, code=3)
     assert [value for value in secrets.values() if value in Path("seen").read_text()] == ["mine-12345678"]
@@ -326,3 +329,20 @@ def test_an_edit_changes_the_hash_of_that_benchmark_alone():
     hashes = sql("SELECT benchmark, count(DISTINCT code_hash) n FROM results GROUP BY 1 ORDER BY 1")
     assert hashes == [{"benchmark": "f", "n": 1}, {"benchmark": "g", "n": 2}]
     assert sorted(os.listdir()) == [".nightbench", "nightbench.toml", "suite.py"]  # noqa: PTH208
+
+
+def test_a_benchmark_can_spawn_processes_that_run_its_functions():
+    suite("""
+        import multiprocessing
+        def double(n): return 2 * n
+        @benchmark
+        def pooled():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                yield Step(lambda: pool.apply(double, [2]), reference=lambda: 4)
+    """)
+    nightbench(*RUN, "--timeout", "60")
+
+
+def test_two_files_cannot_share_a_suite_s_name():
+    files = [write(f"{folder}/bench.py", "") for folder in "xy"]
+    assert "would share the name 'bench'" in nightbench("run", *files, code=2).stderr

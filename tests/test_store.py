@@ -189,7 +189,23 @@ def test_sql_and_python_read_the_same_rows(store):
     assert nightbench("sql", "SELECT benchmark FROM results", "--format", "csv").stdout == "benchmark\n'=cmd()\n"
 
 
-@pytest.mark.parametrize("query", ["DROP VIEW results", "COPY results TO 'x.csv'", "SELECT 1; SELECT 2", "SELEC"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "DROP VIEW results",
+        "COPY results TO 'x.csv'",
+        "SELECT 1; SELECT 2",
+        "SELEC",
+        "COPY (PIVOT runs ON label) TO 'x.csv'",
+    ],
+)
 def test_sql_refuses_anything_but_one_query(query):
     nightbench("sql", query, code=2)
     assert list(Path().iterdir()) == []
+
+
+def test_sql_can_pivot(store):
+    store.add(Run.begin("run"), result())
+    assert sql("PIVOT results ON metric USING first(value) GROUP BY benchmark") == [
+        {"benchmark": "matmul", "latency": 1.0}
+    ]

@@ -8,6 +8,7 @@ def make_wheel(folder, name, version, code="", requires=()):
     path = Path(folder, f"{name}-{version}-py3-none-any.whl")
     path.parent.mkdir(parents=True, exist_ok=True)
     needs = "".join(f"Requires-Dist: {requirement}\n" for requirement in requires)
+    needs += "Provides-Extra: fast\n"
     info = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": code,

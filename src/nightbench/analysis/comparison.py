@@ -6,7 +6,7 @@ over every case and metric, and over every time that the pairs are looked at, so
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, median, stdev
 from typing import Literal
@@ -49,6 +49,7 @@ class Comparison:
     a_status: Status | None = "ok"  # None where the side was never measured
     b_status: Status | None = "ok"
     reason: str | None = None
+    undecidable: bool = False
 
     @property
     def harm(self) -> float:
@@ -60,7 +61,7 @@ class Comparison:
     @property
     def measurable(self) -> bool:
         """Whether more pairs could tell anything."""
-        return self.a_status in ("ok", None) and self.b_status in ("ok", None)
+        return not self.undecidable and self.a_status in ("ok", None) and self.b_status in ("ok", None)
 
 
 def interval(logs: Sequence[float], tests: int) -> tuple[float, float]:
@@ -96,14 +97,14 @@ def decide(logs: Sequence[float], tests: int, margins: Margins) -> Verdict:
 def compare_case(
     case: Case, results: Iterable[Result], metrics: Collection[str], margins: Margins, tests: int
 ) -> list[Comparison]:
-    """Compare those of the metrics that the case has, or all of its own if it has none of them.
+    """Compare those of the metrics that the case has, or all of its own if it has no latency to compare.
 
     `results` are the case's processes, each with its `side`, and with its pair's number as `process`.
     `tests` is how many cases and metrics the invocation compares in all.
     """
     results = list(results)
     a, b = ({result.process: result for result in results if result.side == side} for side in "AB")
-    (a_status, a_reason), (b_status, b_reason) = _standing(a.values(), "A"), _standing(b.values(), "B")
+    (a_status, a_reason), (b_status, b_reason) = _standing(a, b, "A"), _standing(b, a, "B")
     blank = Comparison(
         case=case,
         hardware=next((result.hardware for result in results), ""),
@@ -118,10 +119,14 @@ def compare_case(
             return [replace(blank, verdict="worse" if a_status == "ok" else "better")]
         return [blank]
     names = list(dict.fromkeys(metric.name for pair in pairs for metric in pair[0].metrics))
-    chosen = [name for name in names if name in metrics] or names
+    chosen = [name for name in names if name in metrics] or names * (LATENCY in metrics)
+    if not chosen:
+        reason = f"it has no metric {' or '.join(metrics)}, only {', '.join(names)}"
+        return [replace(blank, metric=next(iter(metrics), ""), reason=reason, undecidable=True)]
     compared = [_compare_metric(blank, name, pairs, margins, tests) for name in chosen]
-    # A process that broke once is no proof of a change, and no ground for calling the two the same.
-    return [replace(one, verdict="unknown") if b_reason and one.verdict == "same" else one for one in compared]
+    # That B broke now and then is no proof of a change, and no ground for calling the two the same.
+    flakier = len(_failures(b)) > len(_failures(a))
+    return [replace(one, verdict="unknown") if flakier and one.verdict == "same" else one for one in compared]
 
 
 def compare_all(
@@ -144,14 +149,23 @@ def turn_ratios(a: Sequence[float], b: Sequence[float]) -> list[float]:
     return [second / first for first, second in turns if first * second <= _INTERRUPTED * products[len(turns) // 4]]
 
 
-def _standing(results: Collection[Result], side: str) -> tuple[Status | None, str | None]:
-    broken = [result for result in results if result.status in BROKEN]
-    if skipped := [result for result in results if result.status == "skipped"]:
+def _failures(results: Mapping[int, Result]) -> list[Result]:
+    return [result for result in results.values() if result.status in BROKEN]
+
+
+def _standing(
+    results: Mapping[int, Result], other: Mapping[int, Result], side: str
+) -> tuple[Status | None, str | None]:
+    """A side is broken if it never works, or if it alone fails too often for a flaw that both sides share."""
+    if skipped := [result for result in results.values() if result.status == "skipped"]:
         return "skipped", f"{side} skipped: {skipped[-1].reason}"
-    if len(broken) >= TIMES_TO_BREAK:
+    broken = _failures(results)
+    if len(results) == len(broken) >= TIMES_TO_BREAK or (0.5 ** len(broken) < FALSE_RATE and not _failures(other)):
         return broken[-1].status, f"{side} {broken[-1].status}: {broken[-1].reason}"
     status: Status | None = "ok" if len(results) > len(broken) else None
-    return status, f"{side} {broken[0].status} once: {broken[0].reason}" if broken else None
+    if not broken:
+        return status, None
+    return status, f"{side} {broken[-1].status} in {len(broken)} of {len(results)} processes: {broken[-1].reason}"
 
 
 def _compare_metric(
@@ -168,12 +182,18 @@ def _compare_metric(
             turns = turn_ratios(a.context.get("turns", ()), b.context.get("turns", ())) if name == LATENCY else []
             logs.append(math.log(median(turns)) if turns else _log_ratio(first, second))
     if not values:
-        return replace(blank, metric=name, unit="", reason=f"B does not report {name}")
+        absent = not any(b.metric(name) for _, b in pairs)
+        return replace(blank, metric=name, unit="", reason=f"B does not report {name}" * absent or None)
     unit, better = values[0][0].unit, values[0][0].direction
     level_a, level_b = (median(pair[side].value for pair in values) for side in (0, 1))
     known = replace(blank, metric=name, unit=unit, better=better, a=level_a, b=level_b, pairs=len(logs))
     if not all(map(math.isfinite, logs)):
-        return replace(known, reason="there is no ratio to or from zero")
+        # A sign test: every pair must have moved the same way.
+        moves = {(second.value > first.value) - (second.value < first.value) for first, second in values}
+        sure = len(moves) == 1 and 0.5 ** len(values) < FALSE_RATE / tests
+        by_sign: Verdict = "worse" if (level_b > level_a) == (better == "lower") else "better"
+        reason = "there is no ratio to or from zero"
+        return replace(known, verdict=by_sign if sure else "unknown", reason=reason)
     if unit == "B":
         floor = MEMORY_FLOOR / max(level_a, MEMORY_FLOOR)
         margins = Margins(max(margins.min_change, floor), max(margins.same_within, floor))

@@ -38,7 +38,7 @@ class Search:
         centre = (good + bad) / 2 if cut is None else cut
         for middle in sorted(range(good + 1, bad), key=lambda place: abs(place - centre)):
             if self._out_of_time():
-                break
+                return []
             if middle not in self._unmeasurable and (left := self._compare(good, middle)):
                 return self._either_side(good, middle, bad, harm, left.harm)
             self._unmeasurable.add(middle)

@@ -92,6 +92,8 @@ def _adopt(wanted: str, suites: dict[str, SuiteConfig], folder: Path) -> str:
             if suite.source and discovery.locate(suite.source, folder) == file:
                 return name
         wanted = re.sub(r"[^\w.-]", "_", Path(file).stem)
+        if wanted in suites or wanted in built_in():
+            raise InputError(f"{file} would share the name '{wanted}' with another suite. Name it under [suites.*].")
         suites[wanted] = SuiteConfig(source=file)
     return wanted
 

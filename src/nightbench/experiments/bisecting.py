@@ -14,13 +14,13 @@ from nightbench.analysis.comparison import LOOKS, Comparison, Margins
 from nightbench.analysis.findings import Cause, Change, Culprit, Finding, OperatorGrowth, PackageChange
 from nightbench.analysis.search import Search, Step
 from nightbench.config.loading import Config
-from nightbench.experiments.comparing import Experiment, Question, has_verdict
+from nightbench.experiments.comparing import Experiment, Question, has_verdict, needs_cold_cache
 from nightbench.experiments.confirming import rebuildable_lock
 from nightbench.experiments.pairs import LivePairs, open_pairs
 from nightbench.records import LATENCY, Case
 from nightbench.report.progress import PrintedProgress
 from nightbench.report.text import change
-from nightbench.runner.lockfile import Lock, package_changes
+from nightbench.runner.lockfile import PYTHON, Lock, package_changes
 from nightbench.runner.processes import Failure
 from nightbench.runner.progress import Progress
 from nightbench.runner.repository import GitError, Repository
@@ -54,10 +54,8 @@ class Bisection:
         same_within = min(self._margins.same_within, max(self._margins.min_change, (whole.harm - 1) / 2))
         self._margins = replace(self._margins, same_within=same_within)
         try:
-            path = [good, *_package_path(good, bad)]
-            cut = len(path) - 1
-            path += [replace(bad, commit=commit) for commit in self._commits(good.commit, bad.commit)]
-            culprits = self._culprits([*path[:-1], bad] if path[1:] else [good, bad], whole, cut or None)
+            path, cut = _path(good, bad, self._commits(good.commit, bad.commit))
+            culprits = self._culprits(path, whole, cut or None)
         except GitError as error:
             return replace(cause, remark=str(error))
         remark = None
@@ -86,7 +84,6 @@ class Bisection:
             return [
                 Culprit(package=name, old=old, new=new, ratio=step.evidence.ratio, candidates=others)
                 for name, old, new in package_changes(before, after)
-                if (old and new) or len(package_changes(before, after)) == 1
             ]
         parents, author, subject = self._git("log", "-1", "--format=%P%x00%an%x00%s", after.commit).split("\0")
         if not others and (inside := self._within_merge(after, parents.split())):
@@ -123,7 +120,9 @@ class Bisection:
         return self._repository.git(*arguments)
 
     def _compare(self, a: Lock, b: Lock, settled: Callable[[Comparison], bool] = has_verdict) -> Comparison | None:
-        question = Question(self._case, [self._metric or LATENCY], self._margins, settled)
+        metrics = [self._metric or LATENCY]
+        cold = needs_cold_cache(self._config.suites[self._case.suite], metrics)
+        question = Question(self._case, metrics, self._margins, settled, cold)
         if not self._metric:
             question = replace(question, settled=lambda one: one.pairs > 0)
         names = f"{b.commit:.10} against {a.commit:.10}" if a.commit != b.commit else f"With {_difference(a, b)}"
@@ -137,7 +136,8 @@ class Bisection:
         if not self._metric and one.pairs:
             one = replace(one, verdict="same", ratio=1.0)
         self._say(f"{names:.100}: {change(one.ratio) if one.ratio else one.reason}")
-        return one if one.ratio is not None or (not self._metric and one.verdict == "worse") else None
+        has_values = one.a is not None and one.b is not None
+        return one if has_values or (not self._metric and one.verdict == "worse") else None
 
     def _operators(self, good: Lock, bad: Lock, whole: Comparison) -> tuple[OperatorGrowth, ...]:
         try:
@@ -189,14 +189,30 @@ def telling_change(finding: Finding) -> Change:
     return min(finding.changes, key=lambda one: (not one.outcome, one.series.metric != LATENCY))
 
 
-def _package_path(good: Lock, bad: Lock) -> list[Lock]:
-    """The good commit, as the packages change one by one. New packages come first, since upgrades may need them."""
-    pins, wanted = good.pins, bad.pins
-    path = []
-    for name, _, new in sorted(package_changes(good, bad), key=lambda one: (one[1] is not None, one[2] is None)):
-        pins = pins | {name: wanted[name]} if new else {other: pin for other, pin in pins.items() if other != name}
-        path.append(replace(bad, commit=good.commit, requirements="\n".join(pins[key] for key in sorted(pins))))
-    return [*path[:-1], replace(bad, commit=good.commit)] if path else []
+def _path(good: Lock, bad: Lock, commits: list[str]) -> tuple[list[Lock], int]:
+    """The versions from good to bad, one change apart, and the place of the last before the commits.
+
+    New packages come first, since upgrades may need them. Dropped ones go last, since older commits do.
+    """
+    path = [good]
+
+    def change_package(name: str) -> None:
+        last = path[-1]
+        pins = {other: pin for other, pin in (last.pins | {name: bad.pins.get(name, "")}).items() if pin}
+        requirements = "\n".join(pins[other] for other in sorted(pins))
+        python = bad.python if name == PYTHON else last.python
+        path.append(replace(bad, commit=last.commit, python=python, requirements=requirements))
+
+    changes = package_changes(good, bad)
+    for name, _, new in sorted(changes, key=lambda one: one[1] is not None):
+        if new:
+            change_package(name)
+    cut = len(path) - 1
+    path += [replace(path[cut], commit=commit) for commit in commits]
+    for name, _, new in changes:
+        if not new:
+            change_package(name)
+    return [good, *path[1:-1], bad], cut
 
 
 def _difference(before: Lock, after: Lock) -> str:

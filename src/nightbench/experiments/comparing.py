@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from nightbench.analysis.comparison import LOOKS, Comparison, Margins, compare_case
 from nightbench.config.compare import CompareConfig
+from nightbench.config.suites import SuiteConfig
 from nightbench.experiments.pairs import Pairs
-from nightbench.records import COMPILE_TIME, Case, Purpose, Result, Run
+from nightbench.records import COMPILE_TIME, LATENCY, Case, Purpose, Result, Run
 from nightbench.report.text import counted
 from nightbench.runner.lockfile import Lock
 from nightbench.runner.progress import Progress
@@ -22,6 +23,11 @@ def has_verdict(comparison: Comparison) -> bool:
     return comparison.verdict != "unknown"
 
 
+def needs_cold_cache(suite: SuiteConfig, metrics: Collection[str]) -> bool:
+    """To see again what a nightly saw. Compiling leaves the step's time alone, but not memory or counts."""
+    return suite.compile_cache == "cold" and any(name != LATENCY and "_per_second" not in name for name in metrics)
+
+
 @dataclass(frozen=True)
 class Question:
     """What to find out about one case. Sampling stops once `settled` holds for each of its metrics."""
@@ -30,6 +36,7 @@ class Question:
     metrics: Collection[str]
     margins: Margins = field(default_factory=Margins)
     settled: Callable[[Comparison], bool] = has_verdict
+    cold: bool = False  # whether to compile in every process, as asking for the compile time does too
 
     @classmethod
     def configured(cls, case: Case, settings: CompareConfig) -> "Question":
@@ -98,8 +105,8 @@ class Experiment:
             for question in waiting:
                 found = results[question.case]
                 for number in range(1 + max((result.process for result in found), default=-1), look):
-                    if self.out_of_time or not all(one.measurable for one in answers(question)):
+                    if self.out_of_time or not any(one.measurable for one in answers(question)):
                         break
-                    pair = pairs.measure(question.case, number, cold=COMPILE_TIME in question.metrics)
+                    pair = pairs.measure(question.case, number, cold=question.cold or COMPILE_TIME in question.metrics)
                     found += self.keep(pair, {"A": a, "B": b})
         return [comparison for question in questions for comparison in answers(question)]

@@ -13,7 +13,7 @@ from nightbench.analysis.comparison import Comparison, Margins
 from nightbench.analysis.findings import Outcome, Series, Suspect
 from nightbench.config.loading import Config
 from nightbench.errors import InputError
-from nightbench.experiments.comparing import Experiment, Question
+from nightbench.experiments.comparing import Experiment, Question, needs_cold_cache
 from nightbench.experiments.pairs import Pairs, open_pairs
 from nightbench.records import BROKEN, LATENCY, Case, Note, Result
 from nightbench.report.progress import PrintedProgress
@@ -25,6 +25,7 @@ from nightbench.runner.runs import Job, stored_lock
 from nightbench.store import RunRecords, Store
 
 _CASES_AT_A_TIME = 8  # when the budget ends, the important ones then have verdicts, rather than none
+_PLAINLY_THE_CODE = 0.05  # a change of this size deserves its finding, whatever the machine did as well
 _REPEATS = 3  # lone processes that say which level a version is at
 
 
@@ -149,7 +150,12 @@ def _question(config: Config, case: Case, doubts: list[Doubt]) -> Question:
     same_within = min(settings.same_within, max(settings.min_change, min(doubt.size for doubt in doubts) * 0.75))
     metrics = {doubt.series.metric or LATENCY for doubt in doubts}
     only_broke = not any(doubt.series.metric for doubt in doubts)
-    question = Question(case, metrics, Margins(settings.min_change, same_within))
+    question = Question(
+        case,
+        metrics,
+        Margins(settings.min_change, same_within),
+        cold=needs_cold_cache(config.suites[case.suite], metrics),
+    )
     return replace(question, settled=lambda one: one.pairs > 0) if only_broke else question
 
 
@@ -158,12 +164,17 @@ def _from_comparison(doubt: Doubt, one: Comparison, levels: "_Levels") -> Outcom
         if one.b_status in BROKEN:
             return Outcome("machine" if one.a_status in BROKEN else "confirmed") if one.a_status != "skipped" else None
         return Outcome("refuted") if one.b_status == "ok" and not one.reason else None
-    if one.verdict == "unknown" or one.ratio is None:
+    if one.verdict == "unknown" or one.a is None or one.b is None:
         return None
-    if one.verdict != "same" and (one.ratio > 1) == (doubt.after > doubt.before):
+    if one.ratio is None:  # a change from or to zero
+        return Outcome("confirmed") if (one.b > one.a) == (doubt.after > doubt.before) else None
+    agrees = one.verdict != "same" and (one.ratio > 1) == (doubt.after > doubt.before)
+    if agrees and abs(math.log(one.ratio)) > min(doubt.size / 2, _PLAINLY_THE_CODE):
         return Outcome("confirmed", one.ratio, one.low, one.high)
     # Taking turns slows both sides a little, so only lone processes can show that the old version is now slow.
-    outcome = levels.outcome(doubt) if one.a is not None and doubt.is_at_new_level(one.a) else Outcome("refuted")
+    outcome = levels.outcome(doubt) if doubt.is_at_new_level(one.a) else Outcome("refuted")
+    if agrees and outcome == Outcome("refuted"):
+        outcome = Outcome("confirmed")
     return outcome and replace(outcome, ratio=one.ratio, low=one.low, high=one.high)
 
 

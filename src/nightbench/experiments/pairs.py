@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from nightbench.analysis.comparison import turn_ratios
 from nightbench.analysis.sampling import imprecision
 from nightbench.config.loading import Config
-from nightbench.records import Case, Profile, Result
+from nightbench.records import BROKEN, Case, Profile, Result
 from nightbench.runner import machine
 from nightbench.runner.cases import LiveCase, failed_outcome, live_case, measure_case
 from nightbench.runner.environments import Environments
@@ -71,7 +71,7 @@ class LivePairs:
 
     def __init__(self, hosts: Sequence[Host]) -> None:
         self.hosts = dict(zip(SIDES, hosts, strict=True))
-        self._too_large: set[Case] = set()
+        self._unsociable: set[Case] = set()
         listings: dict[str, Listing] = {}
         failures = []
         for side, host in self.hosts.items():
@@ -103,11 +103,10 @@ class LivePairs:
         slot = self.hosts["A"].slot
         with machine.hold(slot) as locks:
             results = {}
-            if slot.kind != "tpu" and case not in self._too_large:  # a TPU has room for one process only
+            if present and slot.kind != "tpu" and case not in self._unsociable:  # a TPU has room for one process only
                 results = self._in_turns(case, present, locks, cold)
-                if any(result.status == "oom" for result in results.values()):
-                    self._too_large.add(case)
-                    results = {}
+                if not results:
+                    self._unsociable.add(case)
             for side in present:
                 if side not in results:
                     results[side], _ = measure_case(self.hosts[side], case, locks, warm_cache=not cold, side=side)
@@ -130,6 +129,7 @@ class LivePairs:
         return Result(case=case, hardware=hardware, status="skipped", reason="the suite has no such case", side=side)
 
     def _in_turns(self, case: Case, order: list[str], locks: Sequence[int], cold: bool) -> dict[str, Result]:
+        """Empty if a side may have broken only because the other was alive: for memory, a port or a lock."""
         results: dict[str, Result] = {}
         live: dict[str, LiveCase] = {}
         turns: dict[str, list[float]] = {side: [] for side in order}
@@ -154,6 +154,8 @@ class LivePairs:
                 with turn_of(side):
                     starting = live_case(self.hosts[side], case, locks, warm_cache=not cold, side=side)
                     live[side] = stacks[side].enter_context(starting)
+            if order[0] in live and order[-1] in results and results[order[-1]].status in BROKEN:
+                return {}
             cores = count()
             # Longer batches are interrupted more often, so both sides take the same.
             calls = min((one.calls for one in live.values()), default=None)
@@ -170,7 +172,7 @@ class LivePairs:
                 with turn_of(side):
                     results[side] = _with_context(live.pop(side).finish(), turns=turns[side])
                 stacks[side].close()
-        return results
+        return {} if any(result.status == "oom" for result in results.values()) else results
 
 
 def _enough(turns: list[list[float]], deadline: float) -> bool:

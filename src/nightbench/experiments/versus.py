@@ -95,5 +95,5 @@ def bisect_suites(
     whole = max(worse, key=lambda one: (one.metric == LATENCY, one.harm))
     deadline = time.monotonic() + config.compare.bisect_budget
     experiment = Experiment(store=store, run=run, purpose="bisection", deadline=deadline, progress=progress)
-    bisection = Bisection(config, experiment, whole.case, whole.metric if whole.ratio else "")
+    bisection = Bisection(config, experiment, whole.case, whole.metric if whole.pairs else "")
     return whole, bisection.explain(*versus.locks[whole.case.suite], whole)

@@ -5,10 +5,11 @@ other packages into the measurement.
 """
 
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
-if __name__ == "__main__":
+if __name__ in ("__main__", "__mp_main__"):
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(f"{sys.executable} is Python {sys.version.split()[0]}, and benchmarks need 3.10 or later.")
     harness = Path(__file__).resolve().parent
@@ -19,6 +20,10 @@ if __name__ == "__main__":
     sys.modules["nightbench"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["nightbench"])
 
-    from nightbench.harness.parent import serve
+    from nightbench.harness import loading, parent
 
-    serve(int(sys.argv.pop()))
+    if __name__ == "__main__":
+        parent.serve(int(sys.argv.pop()))
+    elif suite := os.environ.get(loading.SUITE_VARIABLE):
+        # A child that multiprocessing has spawned must find the suite's functions.
+        loading.import_file(Path(suite), str(Path.cwd()))

@@ -7,6 +7,7 @@ import copy
 import hashlib
 import importlib
 import importlib.util
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -18,14 +19,18 @@ from nightbench.harness.channel import Message
 from nightbench.harness.devices import DEVICES
 from nightbench.harness.failures import SuiteError
 
+SUITE_VARIABLE = "NIGHTBENCH_SUITE_FILE"
+
 
 class Suite:
-    def __init__(self, source: str, folder: str, options: Mapping[str, Any]) -> None:
-        sys.dont_write_bytecode = True  # the user's working tree is not ours to write in
+    def __init__(self, source: str, folder: str, options: Mapping[str, Any], working_tree: str | None) -> None:
         built_in = not Path(source).is_absolute()
-        module = importlib.import_module(f"nightbench.suites.{source}") if built_in else _import(Path(source), folder)
+        module = (
+            importlib.import_module(f"nightbench.suites.{source}") if built_in else import_file(Path(source), folder)
+        )
         self.path = str(module.__file__)
         self.options = options
+        self._working_tree = working_tree
         self.devices: list[str] = list(getattr(module, "DEVICES", DEVICES))
         self.benchmarks: dict[str, Benchmark] = {}
         for found in _benchmarks_in(vars(module).values()):
@@ -33,6 +38,19 @@ class Suite:
                 raise SuiteError(f"{_place(found)}: two benchmarks are named '{found.name}'. Rename one.")
         if not self.benchmarks:
             raise SuiteError(f"{self.path} has no benchmark. Put @benchmark above a function that returns a callable.")
+
+    def refuse_working_tree(self) -> None:
+        """A module of the project that comes from its checkout would be the same at every revision."""
+        if not self._working_tree:
+            return
+        own = [Path(self.path).parent, Path(__file__).parents[1], sys.prefix, os.environ.get("PYTHONPATH", sys.prefix)]
+        allowed = tuple(f"{folder}/" for folders in own for folder in str(folders).split(os.pathsep))
+        for file in _imported_files():
+            if file.startswith(f"{self._working_tree}/") and not file.startswith(allowed):
+                raise SuiteError(
+                    f"{file} was imported from the project's working tree, not from the revision under test. Import it "
+                    "as the project installs it or, if it is a helper of the benchmarks, move it beside the suite."
+                )
 
     def given(self, device: str) -> dict[str, Any]:
         """The arguments that a benchmark can ask for beside its parameters."""
@@ -61,8 +79,9 @@ class Suite:
     def _code_hashes(self) -> dict[str, str]:
         """A hash covers a benchmark, the rest of its file but for other benchmarks, and the helpers beside it."""
         path = Path(self.path)
-        files = (vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is ModuleType)
-        beside = sorted({file for file in files if file and file.rpartition("/")[0] == str(path.parent)} - {self.path})
+        beside = sorted(
+            {file for file in _imported_files() if file.rpartition("/")[0] == str(path.parent)} - {self.path}
+        )
         helpers = b"".join(Path(file).read_bytes() for file in beside)
         tree = ast.parse(path.read_bytes())
         functions = {benchmark.function.__name__ for benchmark in self.benchmarks.values()}
@@ -76,6 +95,12 @@ class Suite:
             own = [text for owner, text in statements if owner == benchmark.function.__name__ or owner not in functions]
             hashes[name] = hashlib.sha256("\n".join(own).encode() + helpers).hexdigest()[:16]
         return hashes
+
+
+def _imported_files() -> list[str]:
+    # Plain modules only: asking a lazy one for an attribute would import it.
+    modules = [module for module in list(sys.modules.values()) if type(module) is ModuleType]
+    return [file for module in modules if (file := vars(module).get("__file__"))]
 
 
 def _benchmarks_in(values: Iterable[object]) -> Iterator[Benchmark]:
@@ -97,9 +122,11 @@ def _text(node: ast.stmt, benchmarks: set[str]) -> str:
     return ast.unparse(node)
 
 
-def _import(path: Path, folder: str) -> ModuleType:
+def import_file(path: Path, folder: str) -> ModuleType:
     # Last on the path, so that the project as it was installed wins over the working tree.
     sys.path += [str(path.parent), folder]
+    sys.dont_write_bytecode = True  # the user's working tree is not ours to write in
+    os.environ[SUITE_VARIABLE] = str(path)
     spec = importlib.util.spec_from_file_location(f"nightbench_suite_{path.stem}", path)
     if spec is None or spec.loader is None:
         raise SuiteError(f"{path} is not a Python file. A suite's `source` ends in .py.")

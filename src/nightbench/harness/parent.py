@@ -30,7 +30,7 @@ def serve(channel_file: int) -> None:
     if request["cores"]:
         os.sched_setaffinity(0, request["cores"])
     try:
-        suite = Suite(request["source"], request["folder"], request["options"])
+        suite = Suite(request["source"], request["folder"], request["options"], request["working_tree"])
     except BaseException as error:
         channel.send(failure(error, request["source"]))
         return

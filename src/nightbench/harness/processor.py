@@ -14,8 +14,11 @@ def usable_cores() -> list[int]:
 
 
 def visit_core(number: int) -> None:
-    """Move this thread to one of its cores, and leave it free to go elsewhere again."""
-    if sys.platform == "linux":
+    """Move this process to one of its cores, and leave it free to go elsewhere again.
+
+    One with several threads stays as it is, since it could land on the core where one of them spins.
+    """
+    if sys.platform == "linux" and len(list(Path("/proc/self/task").iterdir())) == 1:
         cores = usable_cores()
         os.sched_setaffinity(0, [cores[number % len(cores)]])
         os.sched_setaffinity(0, cores)

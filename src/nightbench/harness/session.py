@@ -97,6 +97,7 @@ class Session:
     def read_metrics(self, latency: float) -> Message:
         """Memory first, so that the benchmark's own metrics do not count towards it."""
         step = self._step
+        self._suite.refuse_working_tree()
         metrics = self._device.memory(self._timer.call)
         metrics += [Metric(f"{name}_per_second", work / latency, f"{name}/s") for name, work in step.work.items()]
         metrics += step.metrics(latency) if step.metrics else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from nightbench.harness import compilation
 from nightbench.harness.api import Step
 from nightbench.harness.devices import Device
+from nightbench.harness.failures import SuiteError
 
 _SHORTEST_SAMPLE = 1e-3  # reading the clock and waiting for a device then cost under 1%
 _WINDOW = 0.04  # seconds of warm-up that are judged together
@@ -33,8 +34,17 @@ class Timer:
         return output
 
     def first_call(self) -> float:
+        def call() -> object:
+            output = self._step.run()
+            if isinstance(output, Awaitable | Generator | AsyncGenerator):
+                raise SuiteError(
+                    f"The step returned a {type(output).__name__}, whose work would never run. "
+                    "Finish it in the step, as with list(...) or asyncio.run(...)."
+                )
+            return output
+
         self._reset()
-        return self._device.time(self._step.run, 1)
+        return self._device.time(call, 1)
 
     def warm_up(self, seconds: float) -> list[float]:
         """Run until nothing compiles and a window is no faster than the one before, or the time is spent."""

@@ -18,6 +18,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
+
 from nightbench.config.discovery import locate
 from nightbench.config.loading import Config
 from nightbench.errors import InputError
@@ -30,6 +32,7 @@ from nightbench.runner.processes import Failure
 from nightbench.runner.repository import GitError, Repository
 from nightbench.runner.shelf import Shelf
 from nightbench.runner.uv import own_cache, uv
+from nightbench.runner.variables import matching
 
 _OWN_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 _COMMITS_FOR_EACH_ENVIRONMENT = 4
@@ -91,8 +94,8 @@ class Environments:
             platform=PLATFORM,
             python=wanted.python or _OWN_PYTHON,
             requirements="",
-            extra_index=[without_credentials(os.path.expandvars(url)) for url in wanted.extra_index],
-            find_links=[without_credentials(os.path.expandvars(url)) for url in wanted.find_links],
+            extra_index=[without_credentials(url) for url in wanted.extra_index],
+            find_links=[without_credentials(url) for url in wanted.find_links],
         )
         requirements = [self._located(requirement) for requirement in wanted.requirements]
         fresh = fresh and not os.environ.get("UV_OFFLINE")  # uv refuses the two together
@@ -148,7 +151,7 @@ class Environments:
             if wheel:
                 # An override, for when the project is itself a dependency, as torch is of torchvision.
                 name = wheel.name.partition("-")[0]
-                override.write_text(f"{name} @ {wheel.as_uri()}")
+                override.write_text(f"{name}[{','.join(_extras_of(name, requirements))}] @ {wheel.as_uri()}")
                 requirements = [*requirements, name]
                 options = [*options, "--overrides", str(override), "--no-emit-package", name]
             wanted.write_text("\n".join(requirements))
@@ -222,12 +225,21 @@ class Environments:
         indexes = [*lock.extra_index, *os.environ.get("UV_INDEX", "").split()]
         links = [self._carried.here(link).as_uri() if link.startswith("/") else link for link in lock.find_links]
         sources = {"UV_INDEX": " ".join(indexes), "UV_FIND_LINKS": ",".join(links)}
-        return {name: self._with_credentials(lock, urls) for name, urls in sources.items() if urls}
+        return {
+            name: os.path.expandvars(self._with_credentials(lock, urls)) for name, urls in sources.items() if urls
+        } | self._secrets(lock)
+
+    def _secrets(self, lock: Lock) -> dict[str, str]:
+        """The variables that its addresses name as ${NAME}. The lock keeps only the name."""
+        wanted = self._config.environments.get(lock.name)
+        given = [*wanted.extra_index, *wanted.find_links, *wanted.requirements] if wanted else []
+        text = " ".join([*given, *lock.extra_index, *lock.find_links, lock.requirements])
+        return matching(re.findall(r"\$\{(\w+)\}", text))
 
     def _with_credentials(self, lock: Lock, text: str) -> str:
         """Put back the credentials that today's configuration has for the same hosts."""
         if wanted := self._config.environments.get(lock.name):
-            given = os.path.expandvars(" ".join([*wanted.extra_index, *wanted.find_links, *wanted.requirements]))
+            given = " ".join([*wanted.extra_index, *wanted.find_links, *wanted.requirements])
             for origin in set(re.findall(r"https?://[^/\s]*@[^/\s]+/", given)):
                 text = text.replace(without_credentials(origin), origin)
         return text
@@ -245,6 +257,11 @@ class Environments:
         if unneeded and own_cache():
             with suppress(Failure):
                 uv("Pruning uv's cache", "cache", "clean", *unneeded)
+
+
+def _extras_of(project: str, requirements: list[str]) -> list[str]:
+    asked = (re.match(r"([\w.-]+)\s*\[(.+?)\]", requirement) for requirement in requirements)
+    return [match[2] for match in asked if match and canonicalize_name(match[1]) == canonicalize_name(project)]
 
 
 def _python(lock: Lock) -> str:

@@ -1,6 +1,5 @@
 """A suite, imported in one environment on one device: it lists the cases, and starts a process for each."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -74,7 +73,7 @@ def measuring_variables(suite: SuiteConfig, environment: Environment, slots: Seq
 
 def secrets_of(suite: SuiteConfig) -> list[str]:
     """What the suite was handed on purpose, and must not leave in a stored log."""
-    return [os.environ[name] for name in suite.pass_env if name in os.environ]
+    return list(variables.matching(suite.pass_env).values())
 
 
 class Host:
@@ -211,7 +210,15 @@ class Host:
         process.spawn(command, settings, self.folder, locks=locks, scratch=scratch, talks=True)
         process.time_left = _IMPORT_SECONDS
         suite = self.suite
-        process.ask("load", source=suite.source, folder=self.folder, options=self._options, cores=self.slot.cores)
+        lock = self.environment.lock
+        process.ask(
+            "load",
+            source=suite.source,
+            folder=self.folder,
+            options=self._options,
+            cores=self.slot.cores,
+            working_tree=lock.repo if lock.commit else None,
+        )
 
     def _list(self) -> Listing:
         suite = self.suite

@@ -8,6 +8,8 @@ from packaging.utils import canonicalize_name
 
 from nightbench.paths import digest
 
+PYTHON = "python"  # the interpreter, where it is listed among the packages
+
 
 @dataclass(frozen=True, kw_only=True)
 class Lock:
@@ -57,6 +59,8 @@ def version_of(pin: str) -> str:
 
 def package_changes(old: Lock, new: Lock) -> list[tuple[str, str | None, str | None]]:
     """The name, old version and new version of each package that differs. An absent one has None."""
-    before, after = ({name: version_of(pin) for name, pin in lock.pins.items()} for lock in (old, new))
+    before, after = (
+        {name: version_of(pin) for name, pin in lock.pins.items()} | {PYTHON: lock.python} for lock in (old, new)
+    )
     names = sorted(before.keys() | after.keys())
     return [(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)]

@@ -79,7 +79,13 @@ class Repository:
         if not self._find(commit):
             self.fetch()
         self.git("clone", "--quiet", "--shared", "--no-checkout", "--", self.folder, target)
+        if self.git("rev-parse", "--is-shallow-repository") == "true":  # its clone has only its branches
+            self.git("fetch", "--quiet", "--update-shallow", "origin", commit, folder=target)
+        elif "promisor=true" in self.git("config", "--list"):  # a partial clone downloads files as they are read
+            self.git("archive", "--output", os.devnull, commit)
         self.git("checkout", "--quiet", "--detach", commit, folder=target)
+        if absent := self.git("ls-files", "--deleted", folder=target):
+            raise GitError(f"{self.name} lacks the file {absent.splitlines()[0]} of {commit[:10]}. Use a full clone.")
         if (target / ".gitmodules").exists():
             # Relative addresses of submodules start from the real origin.
             origin = self.git("config", "--default", self.name, "remote.origin.url") if self._is_local else self.name

@@ -23,7 +23,8 @@ def uv(doing: str, *arguments: str | Path, settings: dict[str, str] | None = Non
     """Run uv, or raise Failure with its reason."""
     environment = {"UV_CACHE_DIR": str(cache_folder("uv")), "NO_COLOR": "1", "UV_NO_WRAP": "1"}
     environment |= variables.for_building() | (settings or {})
-    with machine.hold(machine.CPU) as locks, Process(_BUILD_SECONDS) as process:
+    secrets = [value for name, value in (settings or {}).items() if not name.startswith("UV_")]
+    with machine.hold(machine.CPU) as locks, Process(_BUILD_SECONDS, secrets) as process:
         # Run from the cache, so that no uv.toml or pyproject.toml of the user's working tree applies.
         if process.spawn([find_uv_bin(), *arguments], environment, cache_folder(), locks=locks).wait():
             said = _PROGRESS.sub("", process.log()).strip()

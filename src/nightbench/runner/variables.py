@@ -22,13 +22,13 @@ _BUILDING = """
 
 
 def for_measuring(also: list[str]) -> dict[str, str]:
-    proxies = {name: url for name, url in _matching(_PROXIES).items() if "@" not in url}
-    return proxies | _matching(_MEASURING + also)
+    proxies = {name: url for name, url in matching(_PROXIES).items() if "@" not in url}
+    return proxies | matching(_MEASURING + also)
 
 
 def for_building() -> dict[str, str]:
-    return _matching(_MEASURING + _PROXIES + _BUILDING)
+    return matching(_MEASURING + _PROXIES + _BUILDING)
 
 
-def _matching(patterns: list[str]) -> dict[str, str]:
+def matching(patterns: list[str]) -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if any(fnmatchcase(name, one) for one in patterns)}

@@ -36,7 +36,10 @@ def selecting(store: Store, sql: str, parameters: Sequence[object] = ()) -> Iter
     try:
         with store.connect(samples="samples" in sql.lower()) as connection:
             kinds = [statement.type for statement in connection.extract_statements(sql)]
-            if kinds != [duckdb.StatementType.SELECT]:
+            if [kind.name for kind in kinds] == ["MULTI"]:
+                # So DuckDB calls any statement with a PIVOT. Only a query can stand in brackets.
+                sql = f"FROM ({sql.rstrip().removesuffix(';')}\n)"
+            elif kinds != [duckdb.StatementType.SELECT]:
                 raise InputError("The store is read-only: give one query, such as SELECT * FROM results.")
             yield connection.execute(sql, parameters)
     except duckdb.Error as error:

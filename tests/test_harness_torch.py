@@ -1,0 +1,71 @@
+"""What the harness and the experiments know about torch."""
+
+import json
+from pathlib import Path
+
+from support import built_in_python, commit, nightbench, sql, write
+
+
+def test_a_suite_that_computes_while_it_is_imported_does_not_hang():
+    write(
+        "suite.py",
+        """
+        import torch
+        from nightbench import benchmark
+        a = torch.randn(500, 500).relu()
+
+        @benchmark
+        def multiply():
+            return lambda: (a @ a).relu()
+        """,
+    )
+    write("nightbench.toml", 'suites.s = {source = "suite.py", threads = 2, samples = 1, timeout = 60}')
+    nightbench("run", "--python", built_in_python())
+    context = json.loads(sql("FROM results")[0]["context"])
+    assert context["threads"] == 2
+    assert context["versions"]["torch"]
+
+
+def test_recompiles_during_timing_are_noticed_and_each_case_has_an_empty_cache():
+    write(
+        "suite.py",
+        """
+        import itertools, os, time, torch, torch._dynamo
+        from nightbench import benchmark
+
+        @benchmark(params={"recompiles": [False, True]})
+        def double(recompiles):
+            cache = os.environ["TORCHINDUCTOR_CACHE_DIR"]
+            assert not os.path.exists(f"{cache}/used")
+            os.makedirs(f"{cache}/used")
+            torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 10_000
+            compiled = torch.compile(lambda x: x * 2, backend="eager", dynamic=False)
+            sizes = itertools.count(2, recompiles)
+            return lambda: compiled(torch.ones(next(sizes)))
+        """,
+    )
+    write("nightbench.toml", 'suites.s = {source = "suite.py", budget = 0.3}')
+    nightbench("run", "--python", built_in_python())
+    steady, restless = sql("FROM results WHERE metric = 'latency' ORDER BY params")
+    assert (json.loads(steady["context"])["recompiles"], steady["reason"]) == (0, None)
+    assert json.loads(restless["context"])["recompiles"] > 0
+    assert restless["reason"] == "it kept compiling while it was timed"
+
+
+def test_a_bisection_lists_the_operator_that_grew(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("UV_DEFAULT_INDEX", tmp_path_factory.mktemp("index").as_uri())
+    packages = next(Path(built_in_python()).parents[1].glob("lib/*/site-packages"))
+    library = "import torch\nx = torch.randn(200_000)\ndef step(): return x{}.sum()"
+    good, bad = (commit("repo", {"lib.py": library.format(extra)}) for extra in ("", ".sort().values"))
+    write("suite.py", "import lib\nfrom nightbench import benchmark\n@benchmark\ndef work(): return lib.step")
+    write(
+        "nightbench.toml",
+        f"""
+        project.repo = "repo"
+        environments.main = {{}}
+        suites.s = {{source = "suite.py", threads = 1, budget = 0.1, env.PYTHONPATH = "{packages}"}}
+        compare.metrics = "latency"
+        """,
+    )
+    found = json.loads(nightbench("bisect", good, bad, "--format", "json").stdout)
+    assert (found["culprits"][0]["commit"], found["operators"][0]["operator"]) == (bad, "aten::sort")
