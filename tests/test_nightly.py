@@ -13,6 +13,12 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from nightbench.paths import cache_folder
+from nightbench.records import Case, Metric, Note, Result, Run, now
+from nightbench.runner.closing import close_run
+from nightbench.runner.coverage import plan_note
+from nightbench.runner.runs import Job
+from nightbench.runner.troubles import recent_troubles
+from nightbench.store.shared import SharedStore
 from support import ROOT, commit, nightbench, sql, write
 
 SUITE = """
@@ -80,3 +86,14 @@ def test_the_wheel_holds_every_file_of_the_package_and_runs_elsewhere(tmp_path):
         + SUITE.replace("import lib", "class lib: COST = 1"),
     )
     nightbench("run", "suite.py", "--python", sys.executable, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")})
+
+
+def test_a_suite_that_drops_from_a_gpu_to_the_cpu_is_trouble_once():
+    store, case, since = SharedStore("store", 0), Case("s", "b"), now()
+    for device, hardware in (("cuda", "H100"), ("cpu", "EPYC"), ("cpu", "EPYC")):
+        run = Run.begin("nightly")
+        result = Result(case=case, hardware=hardware, device=device, status="ok", metrics=[Metric("latency", 1, "s")])
+        store.add(run, Note("run", "", {"jobs": [vars(Job("s"))]}), plan_note(Job("s"), [case]), result)
+        close_run(store, run.id)
+    (trouble,) = recent_troubles(store, since)
+    assert "ran on the CPU, and last time on H100" in trouble.message

@@ -12,7 +12,7 @@ from nightbench.analysis.judge import Judge, Night
 from nightbench.config.loading import Config
 from nightbench.errors import InputError
 from nightbench.records import Note, Run
-from nightbench.runner.lockfile import pins_of, version_of
+from nightbench.runner.lockfile import version_changes, versions_of
 from nightbench.store import Store
 from nightbench.store.findings import finding_note, read_findings, recovery_notes
 from nightbench.store.history import among, tracked_runs
@@ -86,20 +86,16 @@ def _explained(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], findi
     if not good:
         return finding
     old, new = (_pins(connection, run, finding.changes[0].series) for run in (good, bad))
-    packages = [
-        PackageChange(name, old.get(name), new.get(name))
-        for name in sorted(old.keys() | new.keys())
-        if old and new and old.get(name) != new.get(name)
-    ]
+    packages = [PackageChange(*one) for one in version_changes(old, new)] if old and new else []
     return replace(finding, cause=Cause(good_commit=good.commit, bad_commit=bad.commit, packages=tuple(packages)))
 
 
 def _pins(connection: duckdb.DuckDBPyConnection, run: Run, series: Series) -> dict[str, str]:
     """The versions in the environment in which the run measured the series' suite."""
     locks = connection.execute(f"""
-        SELECT requirements FROM environments WHERE run_id = {quoted(run.id)} AND environment IN (
+        SELECT python, requirements FROM environments WHERE run_id = {quoted(run.id)} AND environment IN (
             SELECT environment FROM results
             WHERE {among([run])} AND suite = {quoted(series.suite)} AND hardware = {quoted(series.hardware)}
         ) LIMIT 1
     """).fetchall()
-    return {name: version_of(pin) for (lock,) in locks for name, pin in pins_of(lock or "").items()}
+    return versions_of(*locks[0]) if locks else {}

@@ -6,6 +6,7 @@ from nightbench.runner.processes import Failure
 from nightbench.runner.runs import record_setup_failure
 from nightbench.runner.troubles import Trouble, TroubleKind
 from nightbench.store import RunRecords
+from nightbench.store.recent import previous_accelerators
 from nightbench.store.shared import SharedStore
 
 NO_WORKER = "No worker"  # how the reason starts
@@ -16,7 +17,11 @@ def close_run(store: SharedStore, run_id: str, stopped: tuple[TroubleKind, str] 
     store.release(store.claims(run_id))  # workers that are still at it store nothing more
     records = store.read_run(run_id)
     # A release or a bisection gives its own verdict on what it lacks.
-    found = _troubles_of(records) if records.run.origin in ("nightly", "commit") else []
+    found = (
+        [*_troubles_of(records), *_lost_accelerators(store, records)]
+        if records.run.origin in ("nightly", "commit")
+        else []
+    )
     if stopped:
         kind, why = stopped
         jobs = [] if records.run.origin == "bisect" else coverage(records)  # a bisection plans no cases
@@ -47,6 +52,18 @@ def _troubles_of(records: RunRecords) -> list[Trouble]:
     if not any(one.having("ok") for one in jobs):
         why = "" if found else f" {troubles(records)[0]}".removesuffix(" Nothing was measured.")
         found.append(Trouble(f"{run.id}:empty", "empty", f"The {run.origin} run measured nothing.{why}", run.id))
+    return found
+
+
+def _lost_accelerators(store: SharedStore, records: RunRecords) -> list[Trouble]:
+    """A suite that requires no device drops to the CPU when a driver or a wheel breaks, and its series end."""
+    run, before = records.run, previous_accelerators(store, records.run)
+    found = []
+    for one in coverage(records):
+        hardware = before.get((one.job.suite, one.job.worker))
+        if hardware and {result.device for result in one.results} == {"cpu"}:
+            why = f"{one.job.key} ran on the CPU, and last time on {hardware}. Check the driver and the torch build."
+            found.append(Trouble(f"{run.id}:device:{one.job.key}", "setup", why, run.id, one.job.key))
     return found
 
 

@@ -13,7 +13,6 @@ from nightbench.config.discovery import locate
 from nightbench.config.loading import Config
 from nightbench.config.suites import SuiteConfig
 from nightbench.errors import NightbenchError
-from nightbench.harness import boot
 from nightbench.harness.channel import Message
 from nightbench.harness.processor import usable_cores
 from nightbench.paths import digest
@@ -25,6 +24,7 @@ from nightbench.runner.processes import Failure, Process
 from nightbench.runner.repository import Repository
 from nightbench.runner.shelf import Shelf
 
+_BOOT = Path(__file__).parents[1] / "harness" / "boot.py"
 _IMPORT_SECONDS = 600
 _KEPT_CHECKOUTS = 4
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -206,7 +206,7 @@ class Host:
     def _boot(self, process: Process, locks: Sequence[int] = (), scratch: Path | None = None) -> None:
         settings = {"TORCHINDUCTOR_CACHE_DIR": str(self._probes)}
         settings |= measuring_variables(self.suite, self.environment, [self.slot])
-        command: list[str | Path] = [self.environment.python, boot.__file__]
+        command: list[str | Path] = [self.environment.python, _BOOT]
         process.spawn(command, settings, self.folder, locks=locks, scratch=scratch, talks=True)
         process.time_left = _IMPORT_SECONDS
         suite = self.suite

@@ -57,10 +57,15 @@ def version_of(pin: str) -> str:
     return re.sub(r"^[\w.-]+\s*(==|@)\s*", "", pin)
 
 
-def package_changes(old: Lock, new: Lock) -> list[tuple[str, str | None, str | None]]:
+def versions_of(python: str, requirements: str) -> dict[str, str]:
+    return {name: version_of(pin) for name, pin in pins_of(requirements).items()} | {PYTHON: python}
+
+
+def version_changes(before: dict[str, str], after: dict[str, str]) -> list[tuple[str, str | None, str | None]]:
     """The name, old version and new version of each package that differs. An absent one has None."""
-    before, after = (
-        {name: version_of(pin) for name, pin in lock.pins.items()} | {PYTHON: lock.python} for lock in (old, new)
-    )
     names = sorted(before.keys() | after.keys())
     return [(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)]
+
+
+def package_changes(old: Lock, new: Lock) -> list[tuple[str, str | None, str | None]]:
+    return version_changes(versions_of(old.python, old.requirements), versions_of(new.python, new.requirements))

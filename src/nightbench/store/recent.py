@@ -30,3 +30,15 @@ def previous_values(store: Store, run: Run) -> dict[tuple[tuple[str, str, str], 
             GROUP BY ALL
         """).fetchall()
     return {((suite, name, params), hardware, metric): value for suite, name, params, hardware, metric, value in rows}
+
+
+def previous_accelerators(store: Store, run: Run) -> dict[tuple[str, str], str]:
+    """The GPU or TPU that each suite and kind of worker had in its last such run, where it had one."""
+    with store.connect() as connection:
+        rows = connection.execute(f"""
+            SELECT suite, worker, arg_max(hardware, timestamp) FROM results
+            WHERE origin = {quoted(run.origin)} AND timestamp < {quoted(run.timestamp.isoformat())}
+                AND device IS NOT NULL AND {_RECENT}
+            GROUP BY ALL HAVING arg_max(device, timestamp) != 'cpu'
+        """).fetchall()
+    return {(suite, worker): hardware for suite, worker, hardware in rows}
