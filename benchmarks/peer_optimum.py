@@ -2,12 +2,14 @@
 
 python benchmarks/peer_optimum.py PYTHON [--samples 10]
 
-PYTHON has optimum-benchmark. Both tools use it, with random float32 weights on the CPU.
+PYTHON has optimum-benchmark. Both tools use it, and load the same random float32 weights, on the CPU.
+They get one thread, because the launcher keeps a core busy while it waits.
 """
 
 import argparse
 import itertools
 import json
+import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -15,14 +17,20 @@ from pathlib import Path
 from peers import compare, sweep_with_nightbench, timed
 from playground import write
 
-SIZE = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
-MODELS = {
-    "llama": "LlamaForCausalLM",
-    "mistral": "MistralForCausalLM",
-    "qwen2": "Qwen2ForCausalLM",
-    "phi": "PhiForCausalLM",
-}
-BATCH_SIZES, INPUT_TOKENS, OUTPUT_TOKENS = [1, 2, 4], [16, 64], 8
+MODELS = ["llama", "mistral", "qwen2", "phi"]
+BATCH_SIZES, INPUT_TOKENS, OUTPUT_TOKENS = [1, 4], [16, 64], 8
+
+SAVE = """
+import sys
+from transformers import AutoConfig, AutoModelForCausalLM
+
+for name in sys.argv[1:]:
+    config = AutoConfig.for_model(
+        name, vocab_size=1024, hidden_size=128, intermediate_size=256,
+        num_hidden_layers=2, num_attention_heads=4, num_key_value_heads=4,
+    )
+    AutoModelForCausalLM.from_config(config).save_pretrained(name)
+"""
 
 # One script launches every case, so the peer too pays for its own start only once.
 SWEEP = """
@@ -34,7 +42,7 @@ if __name__ == "__main__":
     latencies = {}
     for model, batch_size, length in cases:
         backend = PyTorchConfig(
-            model=model, task="text-generation", library="transformers", device="cpu", no_weights=True,
+            model=model, task="text-generation", library="transformers", device="cpu", no_weights=False,
             torch_dtype="float32", attn_implementation="sdpa",
         )
         scenario = InferenceConfig(
@@ -53,7 +61,7 @@ if __name__ == "__main__":
 def sweep_with_optimum(folder, python, models, samples):
     cases = list(itertools.product(models, BATCH_SIZES, INPUT_TOKENS))
     command = [python, write(folder / "sweep.py", SWEEP), json.dumps([cases, samples, OUTPUT_TOKENS])]
-    subprocess.run(command, cwd=folder, check=True)
+    subprocess.run(command, cwd=folder, check=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
     return json.loads((folder / "latencies.json").read_text())
 
 
@@ -61,14 +69,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("python", type=lambda path: Path(path).absolute())
     parser.add_argument("--samples", type=int, default=10)
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", default=MODELS)
     arguments = parser.parse_args()
     settings = {
+        "threads": 1,
         "samples": arguments.samples,
         "params.model": arguments.models,
         "params.batch_size": BATCH_SIZES,
         "params.input_tokens": INPUT_TOKENS,
         "params.output_tokens": OUTPUT_TOKENS,
+        "params.pretrained": True,
         "params.weights": "float32",
         "params.attention": "sdpa",
         "params.backend": "eager",
@@ -76,9 +86,7 @@ if __name__ == "__main__":
     }
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        for name, architecture in MODELS.items():
-            config = {"model_type": name, "architectures": [architecture], "vocab_size": 1024, "num_key_value_heads": 4}
-            write(folder / name / "config.json", json.dumps(config | SIZE))
+        subprocess.run([arguments.python, "-c", SAVE, *arguments.models], cwd=folder, check=True)
         naming = ["model", "batch_size", "input_tokens"]
         ours = timed(sweep_with_nightbench, folder, "llm", settings, arguments.python, naming)
         compare(ours, timed(sweep_with_optimum, folder, arguments.python, arguments.models, arguments.samples))

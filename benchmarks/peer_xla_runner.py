@@ -15,16 +15,8 @@ from statistics import median
 
 from peers import compare, sweep_with_nightbench, timed
 
-# The runner downloads the weights of most others.
-MODELS = [
-    "dcgan",
-    "functorch_dp_cifar10",
-    "lennard_jones",
-    "llama",
-    "BERT_pytorch",
-    "phlippe_resnet",
-    "timm_vovnet",
-]
+# The runner skips most other small models, or downloads their weights.
+MODELS = ["BERT_pytorch", "dcgan", "functorch_dp_cifar10", "lennard_jones", "phlippe_resnet"]
 
 
 def sweep_with_runner(folder, arguments):
@@ -35,12 +27,17 @@ def sweep_with_runner(folder, arguments):
     command = [
         *(arguments.python, arguments.xla / "benchmarks/experiment_runner.py", "--suite-name=torchbench"),
         *("--accelerator=cpu", "--xla=None", "--dynamo=None", "--test=eval", f"--repeat={arguments.samples}"),
-        f"--batch-size={arguments.batch_size}",
         *(f"--filter=^{model}$" for model in arguments.models),
     ]
-    subprocess.run(command, cwd=folder, check=True)
-    records = map(json.loads, (folder / "output/results.jsonl").read_text().splitlines())
-    return {record["model"]["model_name"]: median(record["metrics"]["total_time"]) for record in records}
+    latencies = {}
+    for size in arguments.batch_sizes:  # an invocation takes only one
+        subprocess.run([*command, f"--batch-size={size}", f"--output-dirname={size}"], cwd=folder, check=True)
+        for record in map(json.loads, (folder / str(size) / "results.jsonl").read_text().splitlines()):
+            if times := record["metrics"].get("total_time"):
+                latencies[f"{record['model']['model_name']} {size}"] = median(times)
+            else:
+                print(record)
+    return latencies
 
 
 if __name__ == "__main__":
@@ -48,18 +45,20 @@ if __name__ == "__main__":
     for name in ("xla", "torchbench", "python"):
         parser.add_argument(name, type=lambda path: Path(path).absolute())
     parser.add_argument("--samples", type=int, default=10)
-    parser.add_argument("--batch-size", type=int, default=2)
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--models", nargs="+", default=MODELS)
     arguments = parser.parse_args()
     settings = {
         "samples": arguments.samples,
         "options.repo": str(arguments.torchbench),
         "params.model": arguments.models,
-        "params.batch_size": arguments.batch_size,
+        "params.batch_size": arguments.batch_sizes,
         "params.mode": "eval",
         "params.dtype": "bfloat16",
         "params.backend": "eager",
     }
     with tempfile.TemporaryDirectory() as folder:
-        ours = timed(sweep_with_nightbench, Path(folder), "torchbench", settings, arguments.python, ["model"])
+        ours = timed(
+            sweep_with_nightbench, Path(folder), "torchbench", settings, arguments.python, ["model", "batch_size"]
+        )
         compare(ours, timed(sweep_with_runner, Path(folder), arguments))

@@ -22,11 +22,13 @@ def timed(sweep, *arguments):
 
 def compare(ours, theirs):
     (our_latencies, our_seconds), (their_latencies, their_seconds) = ours, theirs
-    if our_latencies.keys() != their_latencies.keys():
-        raise SystemExit(f"Only one tool measured: {sorted(our_latencies.keys() ^ their_latencies.keys())}")
-    ratios = {name: latency / their_latencies[name] for name, latency in our_latencies.items()}
+    ratios = {
+        name: latency / their_latencies[name] for name, latency in our_latencies.items() if name in their_latencies
+    }
     print(f"{'case':32} {'nightbench':>12} {'peer':>12}  ratio")
     for name, ratio in ratios.items():
         print(f"{name:32} {our_latencies[name] * 1e3:9.2f} ms {their_latencies[name] * 1e3:9.2f} ms  {ratio:5.2f}")
     print(f"Latency ratio: geometric mean {geometric_mean(ratios.values()):.2f} over {len(ratios)} cases")
     print(f"Sweep: {our_seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / our_seconds:.1f} times faster")
+    if unmatched := our_latencies.keys() ^ their_latencies.keys():
+        raise SystemExit(f"The sweeps are not alike, since only one tool measured: {sorted(unmatched)}")
