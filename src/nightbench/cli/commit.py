@@ -26,7 +26,7 @@ def commit(
     resume: ResumeOption = None,
     output_format: FormatOption = "table",
 ) -> None:
-    """Measure one commit on the suites of [fleet.commit], as after a merge."""
+    """Measure one commit on the suites that fleet.commit chooses, as after a merge."""
     from nightbench.config.loading import load_config
     from nightbench.runner.merges import merged_revision
     from nightbench.runner.runs import run_to_resume
