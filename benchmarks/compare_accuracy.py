@@ -73,25 +73,27 @@ def measure(folder, busy, invocations):
             print(json.dumps(nightbench_json(folder, "compare", a, b)["cases"]), file=verdicts, flush=True)
 
 
-def report(folder):
-    cases = [case for line in (folder / "verdicts.jsonl").read_text().splitlines() for case in json.loads(line)]
+def report(folders):
+    lines = [line for folder in folders for line in (folder / "verdicts.jsonl").read_text().splitlines()]
+    cases = [case for line in lines for case in json.loads(line)]
     for planted, metric in ((False, "latency"), (False, "peak_memory"), (True, "latency")):
         chosen = [case for case in cases if (case["params"]["planted"], case["metric"]) == (planted, metric)]
         name, pairs = "+5%" if planted else "A/A", np.median([case["pairs"] for case in chosen])
-        print(f"{folder.name} {name} {metric}: {dict(Counter(case['verdict'] for case in chosen))}, {pairs:g} pairs")
-    pools, rng = recorded_pairs(Store(folder / ".nightbench")), np.random.default_rng(0)
+        print(f"{name} {metric}: {dict(Counter(case['verdict'] for case in chosen))}, {pairs:g} pairs")
+    pools, rng = recorded_pairs([Store(folder / ".nightbench") for folder in folders]), np.random.default_rng(0)
     false = sum(
         any(is_called_worse(pools[at], rng) for at in rng.integers(len(pools), size=CASES)) for _ in range(TRIALS)
     )
-    print(f"{folder.name}: {false} of {TRIALS} resampled invocations of {CASES} equal cases had a `worse`")
+    print(f"{false} of {TRIALS} resampled invocations of {CASES} equal cases had a `worse`")
 
 
-def recorded_pairs(store):
+def recorded_pairs(stores):
     """Each equal case's log ratios, as they were measured: any bias between the sides is left in."""
-    with store.connect() as connection:
-        runs = connection.execute("SELECT run_id FROM runs").fetchall()
+    runs = [
+        (store, run_id) for store in stores for (run_id,) in store.connect().sql("SELECT run_id FROM runs").fetchall()
+    ]
     pools = {}
-    for (run_id,) in runs:
+    for store, run_id in runs:
         results = store.read_run(run_id).results
         equal = list({result.case for result in results if not result.case.params["planted"]})
         for one in compare_all(equal, results, ["latency"], Margins(), 1):
@@ -112,5 +114,7 @@ if __name__ == "__main__":
     parser.add_argument("--busy", action="store_true", help="with a neighbour that takes a core in bursts")
     parser.add_argument("--invocations", type=int, default=10)
     arguments = parser.parse_args()
-    for folder in arguments.folders:
-        measure(folder, arguments.busy, arguments.invocations) if arguments.action == "measure" else report(folder)
+    if arguments.action == "measure":
+        measure(arguments.folders[0], arguments.busy, arguments.invocations)
+    else:
+        report(arguments.folders)
