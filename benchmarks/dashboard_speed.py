@@ -40,6 +40,10 @@ METRICS = [
     ("time_to_first_token", "s", 0.1),
 ]
 HARDWARE = "NVIDIA H100"
+WHEN_READY = """async () => {
+    while (document.querySelector("main")?.ariaBusy !== "false") await new Promise(requestAnimationFrame);
+    return performance.now();
+}"""
 
 
 def case_number(number: int) -> Case:
@@ -133,11 +137,11 @@ def open_views(site: Path, routes: list[str]) -> dict[str, dict[str, float]]:
             page, fetched = browser.new_page(), []
             page.on("request", lambda request, fetched=fetched: fetched.append(request.url))
             page.goto(f"{(site / 'index.html').as_uri()}#/{route}", wait_until="commit")
-            ready = page.wait_for_function("document.querySelector('main')?.ariaBusy == 'false' && performance.now()")
+            ready = page.evaluate(WHEN_READY)
             assert not page.locator(".empty").count() or route in ("leaderboard", "releases"), route
             paths = {url.removeprefix("file://").partition("#")[0] for url in fetched if url.startswith("file:")}
             megabytes = sum(Path(path).stat().st_size for path in paths) / 1e6
-            figures[route] = {"seconds": round(ready.json_value() / 1000, 2), "MB": round(megabytes, 2)}
+            figures[route] = {"seconds": round(ready / 1000, 2), "MB": round(megabytes, 2)}
             page.close()
     return figures
 
@@ -160,15 +164,12 @@ def main() -> None:
         for old in ("cache", "site"):
             shutil.rmtree(folder / old, ignore_errors=True)
         builds = {name: dict(zip(("seconds", "GB"), build(folder), strict=True)) for name in ("no caches", "again")}
+        print(json.dumps({"build": builds}), flush=True)
         series = series_id(Series(*cases[-1].key, HARDWARE, "latency"))
         routes = ["today", "findings", "finding/f0", "suites", f"suite/suite_1/{HARDWARE}/eval/", "series"]
         routes += [f"series/{series}", "compare", "sweeps", "leaderboard", "releases"]
         size = sum(path.stat().st_size for path in (folder / "site").rglob("*")) / 1e6
-        print(
-            json.dumps(
-                {"build": builds, "site MB": round(size), "views": open_views(folder / "site", routes)}, indent=1
-            )
-        )
+        print(json.dumps({"site MB": round(size), "views": open_views(folder / "site", routes)}, indent=1))
 
 
 if __name__ == "__main__":
