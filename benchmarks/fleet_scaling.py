@@ -58,7 +58,8 @@ def night(workers: int, lengths: list[float]) -> float:
             home = root / machine
             home.mkdir(exist_ok=True)
             own = {"HOME": str(home), "NIGHTBENCH_LOCKS": str(home / "locks"), "PREFECT_API_URL": url}
-            own |= {"PATH": os.environ["PATH"], "PREFECT_LOGGING_LEVEL": "WARNING"}
+            own |= {name: os.environ[name] for name in ("PATH", "PYTHONPATH") if name in os.environ}
+            own["PREFECT_LOGGING_LEVEL"] = "WARNING"
             process = subprocess.Popen([*NIGHTBENCH, *arguments], cwd=home, env=own, stdout=subprocess.DEVNULL)
             stack.enter_context(process)
             stack.callback(process.terminate)
@@ -72,7 +73,8 @@ def night(workers: int, lengths: list[float]) -> float:
         (root / "control/nightbench.toml").write_text(CONFIG)
         start("control", "server", "--port", str(port))
         until(lambda: client.get("/health").is_success)
-        start("control", "deploy").wait()
+        if start("control", "deploy").wait():
+            sys.exit("The fleet could not be deployed.")
         for number in range(workers):
             start(f"worker{number}", "worker", "--tag", "machine")
         until(lambda: len(post("/work_pools/nightbench-machine/workers/filter").json()) == workers)

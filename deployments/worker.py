@@ -109,10 +109,13 @@ async def serve(fleet: str, tags: Collection[str], *, stands_in: bool = False, n
             slots = {True: anyio.CapacityLimiter(_FLOWS_AT_ONCE), False: anyio.CapacityLimiter(1)}
             serving: set[str] = set()
             for look in count():
-                with suppress(httpx.HTTPError):
+                with suppress(httpx.HTTPError, ObjectNotFound):
                     for pool in await _pools(client, fleet, tags) - serving:
-                        await _join(client, pool, own)
                         controls = pool == pool_name(fleet, CONTROL)
+                        if await _join(client, pool, own) and controls:
+                            # A server that has only just started may not act on the crash's event.
+                            watchdog = await client.read_deployment_by_name(f"watchdog/{fleet}")
+                            await client.create_flow_run_from_deployment(watchdog.id)
                         worker = _PoolWorker(pool, own, slots[controls], variables if controls else measuring)
                         group.start_soon(_work, worker)
                         serving.add(pool)
@@ -153,8 +156,8 @@ async def _pools(client: PrefectClient, fleet: str, tags: Collection[str]) -> se
     return {name for name in names if set(name.removeprefix(start).split("+")) <= set(tags)}
 
 
-async def _join(client: PrefectClient, pool: str, name: str) -> None:
-    """Create the worker's own queue, and end the flow runs that died with its last life."""
+async def _join(client: PrefectClient, pool: str, name: str) -> bool:
+    """Create the worker's own queue, end the flow runs that died with its last life, and say if there were any."""
     with suppress(ObjectAlreadyExists):
         await client.create_work_queue(name, work_pool_name=pool)
     begun = await client.read_flow_runs(
@@ -163,7 +166,8 @@ async def _join(client: PrefectClient, pool: str, name: str) -> None:
             {"state": {"type": {"any_": ["PENDING", "RUNNING", "CANCELLING"]}}}
         ),
     )
-    for flow_run in begun:
-        if flow_run.labels.get(WORKER_LABEL) == name and flow_run.state:
-            ending = Cancelled if flow_run.state.is_cancelling() else Crashed
-            await client.set_flow_run_state(flow_run.id, ending(message="Its worker was restarted."), force=True)
+    dead = [flow_run for flow_run in begun if flow_run.labels.get(WORKER_LABEL) == name]
+    for flow_run in dead:
+        ending = Cancelled if flow_run.state_type == StateType.CANCELLING else Crashed
+        await client.set_flow_run_state(flow_run.id, ending(message="Its worker was restarted."), force=True)
+    return bool(dead)
