@@ -34,7 +34,7 @@ _TIERS = {
 # These need no data, download or further package. The lightest come first.
 _SELF_CONTAINED = (
     "phlippe_resnet dcgan lennard_jones functorch_dp_cifar10 alexnet mnasnet1_0 shufflenet_v2_x1_0 "
-    "resnet18 mobilenet_v2 timm_vovnet BERT_pytorch hf_Bert"
+    "resnet18 mobilenet_v2 timm_vovnet pyhpc_equation_of_state llama"
 )
 _OPTIONS = ("repo", "ref", "tier", "include", "exclude")
 # What to import once for all models, by a word in a model's source. A model's own module may compute as it is
