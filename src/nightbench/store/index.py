@@ -51,10 +51,14 @@ def _scan(paths: list[Path]) -> str:
 
 def _records(paths: list[Path]) -> str:
     """The files' rows. While a run is being sealed two files hold the same write, and one of them counts."""
-    return f"""(
-        FROM {_scan(paths)}
-        SEMI JOIN (SELECT part, min(filename) AS filename FROM {_scan(paths)} GROUP BY part) USING (part, filename)
-    )"""
+    # As a list, since for a join DuckDB guesses the sizes wrongly and holds every row in memory.
+    repeats = f"""
+        SELECT coalesce(list(hash(part, filename)), []) FROM (
+            FROM (SELECT DISTINCT part, filename FROM {_scan(paths)})
+            QUALIFY filename > min(filename) OVER (PARTITION BY part)
+        )
+    """
+    return f"(FROM {_scan(paths)} WHERE NOT list_contains(({repeats}), hash(part, filename)))"
 
 
 def new_connection() -> duckdb.DuckDBPyConnection:
