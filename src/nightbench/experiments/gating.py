@@ -87,6 +87,7 @@ def _judge(config: Config, store: Store, candidate: str, baseline: str | None) -
     evidence = StoredEvidence(before, after, history, old.runs[0].timestamp, setups)
     gate = Gate(Policy(config.gate, now().date()))
     gate.examine(evidence)
+    old_locks, new_locks = ([lock for _, lock in side.locks] for side in sides)
     verdict = conclude(
         gate,
         lambda check: _reproduce(config, sides, evidence, check),
@@ -96,7 +97,7 @@ def _judge(config: Config, store: Store, candidate: str, baseline: str | None) -
         commit=new.commit,
         baseline_commit=old.commit,
         method=_method(gate, old, new),
-        differences=differences(*([lock for _, lock in side.locks] for side in sides), evidence=[evidence]),
+        differences=differences(old_locks, new_locks, [evidence]),
     )
     return _with_next_steps(config, sides, verdict), sides
 

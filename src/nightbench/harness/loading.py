@@ -57,7 +57,7 @@ class Suite:
         return {"device": DEVICES[device].torch_name, "options": self.options}
 
     def listing(self, device: str, overrides: Grid) -> list[Message]:
-        listed = []
+        listed: list[Message] = []
         hashes = self._code_hashes()
         for name, benchmark in self.benchmarks.items():
             try:

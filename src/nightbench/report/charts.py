@@ -72,9 +72,9 @@ def series_chart() -> Specification:
         "scale": {"zero": False, "padding": 22},
         "axis": {"title": {"expr": "unit"}, "tickCount": 6, "format": _DIGITS},
     }
-    tip = {"tooltip": {"field": "tip"}}
+    tip: Specification = {"tooltip": {"field": "tip"}}
     own = {"filter": "!datum.aside"}
-    band = [
+    band: list[Specification] = [
         own,
         {"window": [{"op": "median", "field": "value", "as": "level"}], "frame": [-_BAND_POINTS, -1]},
         {"filter": "isValid(datum.level) && isValid(datum.spread)"},

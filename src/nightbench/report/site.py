@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -102,7 +103,9 @@ def _add_data(config: Config, store: Store, draft: Draft) -> dict[str, Any]:
 def _page(config: Config, draft: Draft, summary: dict[str, Any]) -> str:
     package = files("nightbench.report")
     scripts = (package.joinpath("static", f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
-    template = jinja2.Template(package.joinpath("templates", "site.html.jinja").read_text("utf-8"), autoescape=True)
+    template: jinja2.Template = jinja2.Template(
+        package.joinpath("templates", "site.html.jinja").read_text("utf-8"), autoescape=True
+    )
     return template.render(
         title=config.report.title or "nightbench",
         style=draft.add("style", "css", package.joinpath("static", "site.css").read_text("utf-8")),
@@ -118,7 +121,7 @@ def _scoped(script: str) -> str:
 
 def _vega() -> str:
     """Vega and Vega-Lite as vl-convert carries them. Bundling takes seconds, so it is done once."""
-    cached = cache_folder("vega") / f"embed-{vl_convert.__version__}.js"
+    cached = cache_folder("vega") / f"embed-{version('vl-convert-python')}.js"
     if not cached.exists():
         with replacing(cached) as draft:
             draft.write_text(vl_convert.javascript_bundle("document.currentScript.data = vegaEmbed;"), "utf-8")

@@ -29,7 +29,7 @@ def add_findings(draft: Draft, findings: Sequence[Finding]) -> list[dict[str, An
             room = _CHANGES_IN_A_FILE
         batches[-1].append(finding)
         room -= len(finding.changes)
-    files = {}
+    files: dict[str, str] = {}
     for batch in batches:
         file = draft.add_data("finding", [_details(finding) for finding in batch])
         files |= {finding.id: file for finding in batch}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -63,7 +63,9 @@ def on_track(runs: Sequence[Run], branch: str | None) -> list[Run]:
 def spreads(values: Floats) -> Floats:
     """Each series' noise as a share of its level, or NaN where it has too few points."""
     level, noise = level_and_noise(values)
-    return np.divide(noise, np.abs(level), out=np.full(level.shape, np.nan), where=level != 0)
+    shares = np.full(level.shape, np.nan)
+    np.divide(noise, np.abs(level), out=shares, where=level != 0)
+    return shares
 
 
 def newest(values: Floats, present: Flags) -> tuple[Indices, Floats]:
@@ -104,17 +106,19 @@ def _shown(runs: Sequence[Run], sizes: dict[str, int], most_results: int) -> lis
 
 def _without_placeholders(history: History) -> History:
     """A failure is stored as a latency, also for a case that has other metrics only. That is no series."""
-    valued = np.isfinite(history.values).any(axis=1)
+    valued = np.asarray(np.isfinite(history.values).any(axis=1))
     firsts = {one.whole_case: row for row, one in enumerate(history.series) if valued[row]}
     kept = np.ones(len(valued), dtype=bool)
-    for row in np.flatnonzero(~valued):
+    for row in np.flatnonzero(~valued).tolist():
         if (other := firsts.get(history.series[row].whole_case)) is not None:
             failed = (history.statuses[row] > OK) & (history.statuses[other] == 0)
             history.statuses[other, failed] = history.statuses[row, failed]
             kept[row] = False
     if kept.all():
         return history
-    lists = {name: list(compress(getattr(history, name), kept)) for name in ("series", "units", "better", "devices")}
+    lists: dict[str, Any] = {
+        name: list(compress(getattr(history, name), kept)) for name in ("series", "units", "better", "devices")
+    }
     arrays = {name: getattr(history, name)[kept] for name in ("values", "statuses", "codes")}
     return replace(history, **lists, **arrays)
 

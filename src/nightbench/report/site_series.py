@@ -186,7 +186,7 @@ def _sparks(values: Floats) -> NDArray[np.uint8]:
     low, high = (pick.reduce(points, axis=1, keepdims=True) for pick in (np.fmin, np.fmax))
     span = np.maximum(high - low, np.maximum(0.1 * np.abs(high), math.ulp(0)))
     heights = (0.5 + (points - (low + high) / 2) / span) * (_SPARK_GAP - 1)
-    return np.nan_to_num(heights.round(), nan=_SPARK_GAP).astype(np.uint8)
+    return np.asarray(np.nan_to_num(heights.round(), nan=_SPARK_GAP), np.uint8)
 
 
 def _single(values: Floats) -> NDArray[np.float32]:

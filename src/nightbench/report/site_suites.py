@@ -80,7 +80,9 @@ def _summary(
     when = [times[place] for place in np.flatnonzero(current.any(axis=0))]
     summary: dict[str, Any] = group._asdict() | {"backends": table, "first": times[0], "from": when[0], "to": when[-1]}
     summary["nightly"] = results.history.runs[window[-1]].origin == "nightly"
-    names = sorted({one.key[0] for one, ran in zip(members.values(), outcomes.any(axis=1), strict=True) if ran})
+    names = sorted(
+        {one.key[0] for one, ran in zip(members.values(), np.asarray(outcomes.any(axis=1)), strict=True) if ran}
+    )
     summary |= {"benchmarks": len(names), "some": names[:_MOST_NAMED]}
     summary["measures"] = {"passing": {"trend": passing}}
     for metric in _METRICS:

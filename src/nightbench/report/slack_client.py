@@ -124,7 +124,7 @@ class Slack:
     def upload(self, under: Posted, name: str, title: str, picture: bytes) -> None:
         """Put a picture in a message's thread."""
         if bot := self._bot:
-            place = {"channel": under.channel, "thread_ts": under.ts}
+            place: dict[str, Any] = {"channel": under.channel, "thread_ts": under.ts}
             described: dict[str, Any] = {"filename": name, "title": caption(title), "alt_txt": caption(title)}
             self._retrying(lambda: bot.files_upload_v2(file=picture, **place | described))
 
