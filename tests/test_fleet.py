@@ -19,6 +19,7 @@ from nightbench.records import SETUP, now
 from nightbench.runner.coverage import coverage, troubles
 from nightbench.runner.troubles import recent_troubles
 from nightbench.store import Store
+from nightbench.store.findings import load_findings
 from support import built_in_python, commit, nightbench, write
 
 pytestmark = pytest.mark.xdist_group("fleet")
@@ -50,6 +51,14 @@ XLA_SUITE = """
         a = torch.ones(32, 32, device=torch_xla.device())
         return lambda: a @ a
 """
+COSTS_SUITE = """
+    import lib
+    from nightbench import Metric, Step, benchmark
+
+    @benchmark
+    def work():
+        return Step(lambda: None, metrics=lambda _: [Metric("energy", getattr(lib, "COST", 1), "J")])
+"""
 SUITES = {
     "on_gpu": 'worker = "gpu"',
     "on_h100": 'worker = "H100 + gpu"',
@@ -62,12 +71,15 @@ SUITES = {
 }
 
 
-def configure(fleet, **settings):
+def configure(fleet, confirm=False, **settings):
     settings = {"poll": 0.5, "retry_delay": 0.1, "worker_wait": PATIENCE, "lost_after": PATIENCE} | settings
     settings.setdefault("schedule", f"30 2 1 {(now().month + 5) % 12 + 1} *")  # months away
     text = f'store = "{fleet.s3.url}"\n[project]\nrepo = "../lib"\nref = "main"\n[environments.bare]\n[fleet]\n'
     text += "".join(f"{key} = {json.dumps(value)}\n" for key, value in settings.items())
     text += '[fleet.commit]\nsuites = ["on_tpu", "on_h100"]\ndevice = "tpu"\npattern = "n=1"\n'
+    text += f"[compare]\nconfirm = {json.dumps(confirm)}\n"  # noise would have cases measured again
+    text += '[detect]\nignore_metrics = ["latency", "*time", "*memory"]\n'
+    text += '[suites.costs]\nsource = "benchmarks/costs.py"\nworker = "tpu"\nbudget = 0.01\n'
     text += '[suites.xla_case]\nsource = "benchmarks/xla_case.py"\nworker = "tpu"\nsamples = 3\n'
     for name, keys in SUITES.items():
         text += f'[suites.{name}]\nsource = "benchmarks/waits.py"\nsamples = 3\nbudget = 0.05\n{keys}\n'
@@ -83,6 +95,7 @@ def running_fleet(tmp_path_factory):
         write(fleet.folder / "benchmarks/waits.py", SUITE)
         write(fleet.folder / "benchmarks/beside.py", "STEP_SECONDS = 0.001")
         write(fleet.folder / "benchmarks/xla_case.py", XLA_SUITE)
+        write(fleet.folder / "benchmarks/costs.py", COSTS_SUITE)
         configure(fleet)
         fleet.start_server()
         fleet.until(fleet.answers)
@@ -324,6 +337,21 @@ def test_an_event_measures_the_merged_commit_on_the_chosen_devices(fleet):
     run = fleet.records(flow_run).run
     assert (run.origin, run.commit, run.branch) == ("commit", merged, "main")
     assert [(home_of(case), case["n"], case["lib"]) for case in begun(fleet)] == [("tpu", 1, 2)]
+
+
+def test_a_regression_is_confirmed_and_bisected_on_its_worker(fleet):
+    configure(fleet, confirm=True)
+    fleet.await_state(fleet.run("nightly", suites=["costs"]), "COMPLETED")
+    culprit = commit(fleet.root / "control" / "lib", {"lib.py": "VERSION = 1\nCOST = 2"})
+    commit(fleet.root / "control" / "lib", {"README": "Innocent"})
+    flow_run = fleet.run("nightly", suites=["costs"])
+    fleet.await_state(flow_run, "COMPLETED")
+
+    [finding] = [one for one in load_findings(Store(fleet.s3.url)) if one.changes[0].series.suite == "costs"]
+    assert (finding.confirmed, [one.commit for one in finding.cause.culprits]) == (True, [culprit])
+    assert {(one.purpose, one.worker) for one in fleet.records(flow_run).results} == {
+        (purpose, "tpu") for purpose in ("tracking", "confirmation", "bisection")
+    }
 
 
 def test_after_downtime_only_the_newest_night_runs_and_pings_the_heartbeat(fleet):
