@@ -123,7 +123,9 @@ def test_a_command_suite_is_compared_by_alternating_its_runs():
     write("emit.py", "import lib, sys\nprint(f'timestamp,benchmark,value,unit\\n2027-01-01,x,{lib.COST},s')")
     path = Path("nightbench.toml")
     path.write_text(path.read_text().replace('source = "suite.py"', 'command = "python emit.py > {output}"'))
-    assert run_json("compare", costing(1), costing(3), code=1)["cases"][0]["ratio"] == pytest.approx(3)
+    assert run_json("compare", costing(1), costing(3), "--metric", "latency", code=1)["cases"][0][
+        "ratio"
+    ] == pytest.approx(3)
 
 
 def test_bisect_finds_two_culprits_past_a_commit_that_does_not_build():
