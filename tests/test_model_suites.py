@@ -158,7 +158,7 @@ PRELOAD_EVERYTHING = """
     from nightbench.harness.loading import Suite
 
     for name in sys.argv[2:]:
-        suite = Suite(name, ".", {})
+        suite = Suite(name, ".", {}, None)
         for case in suite.listing("cpu", {}):
             reply = parent._preload(suite, case | {"device": "cpu"})
             assert reply.get("forkable") or reply.get("status") == "skipped", (name, case, reply)
