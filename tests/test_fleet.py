@@ -426,7 +426,7 @@ def test_deploying_again_updates_in_place_and_silent_flows_are_crashed(fleet):
     heartbeat = {
         "id": str(uuid4()),
         "event": "prefect.flow-run.heartbeat",
-        "occurred": (now() - timedelta(seconds=89)).isoformat(),
+        "occurred": now().isoformat(),  # an earlier time would save nothing: Prefect looks again only after 91 s
         "resource": {"prefect.resource.id": f"prefect.flow-run.{silent}"},
         "related": [{"prefect.resource.role": "tag", "prefect.resource.id": "prefect.tag.fleet:nightbench"}],
     }
