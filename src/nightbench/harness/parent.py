@@ -24,6 +24,7 @@ _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
 def serve(channel_file: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
+    gc.disable()  # imports make little garbage, and looking for it takes a fifth of their time
     channel = Channel(socket.socket(fileno=channel_file))
     if not (request := channel.receive()):
         return
@@ -80,7 +81,6 @@ def _fork(suite: Suite, channel: Channel) -> None:
     with suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
-    gc.freeze()  # a collection in the child would otherwise copy every page of the imported modules
     if os.fork() == 0:
         try:
             channel.socket.close()

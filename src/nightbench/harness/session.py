@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import math
 import os
@@ -36,6 +37,8 @@ class Session:
     def serve(self, channel: Channel) -> None:
         with suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")  # if memory runs out, this is the process to kill
+        gc.freeze()  # a collection would otherwise copy every page of the imported modules
+        gc.enable()
         own_process = os.getpid()
         while request := channel.receive():
             try:
