@@ -1,60 +1,47 @@
-"""Prefect's web application, as `nightbench server` runs it.
+"""Prefect's web application, as nightbench runs it."""
 
-SQLite refuses a transaction that has read and then wants to write, if another has written meanwhile. Every poll of a
-worker is such a write. Prefect answers 503, and its clients then pause for 2, 4, 8... seconds, so that a deploy
-takes minutes. The transaction was rolled back, so the request is simply made again here.
-"""
-
-import asyncio
-import random
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+from urllib.parse import urlsplit
 
 from prefect.server.api.server import create_app
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from prefect.server.database.configurations import AioSqliteConfiguration
+from prefect.server.database.dependencies import set_database_config
+from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL, get_current_settings
+from starlette.datastructures import Headers
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-_TRIES = 20
-_LONGEST_PAUSE = 0.1
+from nightbench.config.fleet import is_loopback
+
+
+class _WritersQueue(AioSqliteConfiguration):
+    """Each transaction waits for the write lock before it reads.
+
+    Otherwise SQLite refuses one that has read and then wants to write, if another has written meanwhile, as every poll
+    and heartbeat of a worker does. Prefect then answers 503, and on a busy server may do so for minutes.
+    """
+
+    def begin_transaction(self, session: Any, with_for_update: bool = False) -> AbstractAsyncContextManager[Any]:  # type: ignore[override]
+        return super().begin_transaction(session, with_for_update=True)
 
 
 def application() -> ASGIApp:
-    return repeating(create_app())
+    if (database := PREFECT_API_DATABASE_CONNECTION_URL.value()).startswith("sqlite"):
+        set_database_config(_WritersQueue(connection_url=database))
+    app = create_app()
+    return app if get_current_settings().server.api.auth_string else refusing_websites(app)
 
 
-def repeating(app: ASGIApp) -> ASGIApp:
+def refusing_websites(app: ASGIApp) -> ASGIApp:
+    """Prefect answers any origin, so without a password a page in the operator's browser could start flows."""
+
     async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["method"] == "GET":
+        origin = Headers(raw=scope.get("headers", [])).get("origin")
+        if origin and not is_loopback(urlsplit(origin).hostname or ""):
+            why = "Set PREFECT_SERVER_API_AUTH_STRING to use this server under another address."
+            await PlainTextResponse(why, 403)(scope, receive, send)
+        else:
             await app(scope, receive, send)
-            return
-        received: list[Message] = []
-        for tries_left in reversed(range(_TRIES)):
-            if await _attempt(app, dict(scope), receive, send, received, is_last=not tries_left):
-                return
-            await asyncio.sleep(random.uniform(0, _LONGEST_PAUSE))
 
     return serve
-
-
-async def _attempt(
-    app: ASGIApp, scope: Scope, receive: Receive, send: Send, received: list[Message], *, is_last: bool
-) -> bool:
-    """Whether the client has its answer. `received` is what earlier attempts have read of the request."""
-    replayed = list(received)
-    refused = False
-
-    async def replay() -> Message:
-        if replayed:
-            return replayed.pop(0)
-        received.append(await receive())
-        return received[-1]
-
-    async def pass_on(message: Message) -> None:
-        nonlocal refused
-        refused = refused or (message.get("status") == 503 and not is_last)
-        if not refused:
-            await send(message)
-
-    try:
-        await app(scope, replay, pass_on)
-    except Exception:
-        if not refused:
-            raise
-    return not refused

@@ -9,17 +9,20 @@ from prefect import Flow, get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
 from prefect.client.schemas.objects import StateType
+from prefect.client.schemas.schedules import CronSchedule
 from prefect.deployments.runner import RunnerDeployment
 from prefect.events import DeploymentEventTrigger
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectAlreadyExists
-from prefect.schedules import Cron
+from prefect.schedules import Cron, Schedule
 from prefect.types.entrypoint import EntrypointType
 from prefect.workers.process import ProcessWorker
+from pydantic import ValidationError
 
 from nightbench.config.fleet import CONTROL, FleetConfig, kind_of, pool_name
 from nightbench.config.loading import Config
+from nightbench.errors import InputError
 from nightbench.flows.bisect import bisect
 from nightbench.flows.commit import commit
 from nightbench.flows.nightly import nightly
@@ -28,7 +31,9 @@ from nightbench.flows.watchdog import watchdog
 from nightbench.flows.work import work
 from nightbench.runner.watching import note_schedule
 from nightbench.store import Store
-from nightbench.tasks.sending import fleet_tag, online_workers
+from nightbench.tasks.prefect_api import online_workers
+from nightbench.tasks.recovery import DEPLOYED_SETTINGS
+from nightbench.tasks.sending import SILENT, fleet_tag
 
 COMMIT_EVENT = "nightbench.commit"
 _HOURLY = "17 * * * *"
@@ -39,12 +44,12 @@ _ENDINGS = ("Completed", "Failed", "Refused", "Crashed", "Cancelled", "TimedOut"
 def deploy(config: Config, file: Path) -> list[list[Any]]:
     """Create or update everything, and return a row for each pool: its name, its work and its online workers."""
     fleet = config.fleet
-    note_schedule(Store(config.store), fleet)
     suites_of: dict[str, list[str]] = {}
     for name, suite in config.suites.items():
         for kind in dict.fromkeys(map(kind_of, suite.worker)):
             suites_of.setdefault(kind, []).append(name)
     controlled = _control_deployments(config, file)
+    note_schedule(Store(config.store), fleet)
     with get_client(sync_client=True) as client:
         for kind in dict.fromkeys([CONTROL, *suites_of]):
             _create_pool(client, pool_name(fleet.name, kind), kind)
@@ -77,9 +82,11 @@ def _create_pool(client: SyncPrefectClient, name: str, kind: str) -> None:
 
 def _control_deployments(config: Config, file: Path) -> list[RunnerDeployment]:
     fleet = config.fleet
-    variables = {"NIGHTBENCH_CONFIG": str(file)}
+    stored = config.model_copy(update={"store": str(Store(config.store))})  # without a password
+    to_report_with = stored.model_dump_json(include={"folder", "store", "slack", "fleet", "report"}, exclude_unset=True)
+    variables = {"NIGHTBENCH_CONFIG": str(file), DEPLOYED_SETTINGS: to_report_with}
     if os.environ.get("NIGHTBENCH_STORE"):
-        variables["NIGHTBENCH_STORE"] = str(Store(config.store))
+        variables["NIGHTBENCH_STORE"] = stored.store
     merged = DeploymentEventTrigger(
         name=f"{fleet.name}: measure each merge",
         expect={COMMIT_EVENT},
@@ -98,7 +105,7 @@ def _control_deployments(config: Config, file: Path) -> list[RunnerDeployment]:
         ],
     )
     settings: list[tuple[Flow[..., Any], dict[str, Any]]] = [
-        (nightly, {"schedule": Cron(fleet.schedule, timezone=fleet.timezone, slug="nightly")}),
+        (nightly, {"schedule": _each_night(fleet)}),
         (commit, {"triggers": [merged]}),
         (release, {}),
         (bisect, {}),
@@ -111,6 +118,14 @@ def _control_deployments(config: Config, file: Path) -> list[RunnerDeployment]:
     ]
 
 
+def _each_night(fleet: FleetConfig) -> Schedule:
+    try:
+        CronSchedule(cron=fleet.schedule, timezone=fleet.timezone)
+    except ValidationError as error:  # the watchdog knows more spellings, such as 5L for the last Friday
+        raise InputError(f"Prefect refuses fleet.schedule or fleet.timezone. {error.errors()[0]['msg']:.200}") from None
+    return Cron(fleet.schedule, timezone=fleet.timezone, slug="nightly")
+
+
 def _deployment(fleet: FleetConfig, flow: Flow[..., Any], pool: str, **settings: Any) -> RunnerDeployment:
     return RunnerDeployment.from_flow(
         flow, work_pool_name=pool, tags=[fleet_tag(fleet.name)], entrypoint_type=EntrypointType.MODULE_PATH, **settings
@@ -118,7 +133,10 @@ def _deployment(fleet: FleetConfig, flow: Flow[..., Any], pool: str, **settings:
 
 
 def _crash_silent_flows(fleet: FleetConfig) -> AutomationCore:
-    """A flow run whose machine died would otherwise stay Running forever."""
+    """A flow run whose machine died would otherwise stay Running forever.
+
+    No heartbeat arrives while the server is down either, so the silence has to outlast an outage.
+    """
     heartbeat = "prefect.flow-run.heartbeat"
     trigger = {
         "after": {heartbeat},
@@ -127,14 +145,12 @@ def _crash_silent_flows(fleet: FleetConfig) -> AutomationCore:
         "match_related": _tagged(fleet),
         "for_each": {"prefect.resource.id"},
         "posture": Posture.Proactive,
-        "within": timedelta(seconds=_THREE_HEARTBEATS + fleet.lost_after),
+        "within": timedelta(seconds=_THREE_HEARTBEATS + max(fleet.lost_after, fleet.outage)),
     }
     return AutomationCore(
         name=f"{fleet.name}: mark silent flow runs as crashed",
         trigger=EventTrigger.model_validate(trigger),
-        actions=[
-            ChangeFlowRunState(state=StateType.CRASHED, name="Crashed", force=True, message="Its heartbeats stopped.")
-        ],
+        actions=[ChangeFlowRunState(state=StateType.CRASHED, name="Crashed", force=True, message=SILENT)],
     )
 
 

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from ipaddress import ip_address
 from typing import Any
 from uuid import UUID
 
@@ -22,10 +21,12 @@ from prefect.settings import (
     temporary_settings,
 )
 
+from nightbench.config.fleet import is_loopback
 from nightbench.errors import InputError, NightbenchError
-from nightbench.flows.launch import die_with
-from nightbench.flows.server import await_start, bypass_proxy, require_answer, server_command
+from nightbench.flows.server import await_start, bypass_proxy, server_command
+from nightbench.harness.keeper import die_with
 from nightbench.paths import cache_folder
+from nightbench.tasks.prefect_api import require_answer
 
 LOCAL_API = "http://127.0.0.1:4200/api"
 _STOP_SECONDS = 15
@@ -53,11 +54,7 @@ def queue_flow(fleet: str, flow: str, parameters: dict[str, Any]) -> UUID:
 
 def require_authentication(host: str, password: str) -> None:
     """Whoever can reach the API can run code on every worker."""
-    try:
-        is_loopback = ip_address(host).is_loopback
-    except ValueError:
-        is_loopback = host == "localhost"
-    if not is_loopback and not password.partition(":")[2].strip():
+    if not is_loopback(host) and not password.partition(":")[2].strip():
         raise InputError(
             f"Anyone who reaches '{host}' could run code on the workers. Set PREFECT_SERVER_API_AUTH_STRING to "
             "USER:PASSWORD here, and PREFECT_API_AUTH_STRING to the same wherever the server is used."
@@ -80,9 +77,8 @@ def running_server(host: str, port: int) -> Iterator[str]:
     # The UI asks whichever address the browser used, and is not unpacked where Prefect is installed.
     ui = {"PREFECT_SERVER_UI_API_URL": "/api", "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(cache_folder("prefect-ui"))}
     variables = ui | dict(os.environ) | {"PREFECT__SERVER_FINAL": "1"}
-    tied = partial(die_with, os.getpid(), signal.SIGKILL)
-    command = server_command(host, port, "nightbench.deployments.application:application")
-    server = subprocess.Popen(command, env=variables, preexec_fn=tied, start_new_session=True)
+    tied = partial(die_with, os.getpid())
+    server = subprocess.Popen(server_command(host, port), env=variables, preexec_fn=tied, start_new_session=True)
     stopping = threading.Event()
 
     def follow() -> None:

@@ -1,27 +1,21 @@
 """The process in which a worker runs one flow run: Prefect's engine, tied to the worker's life, with the secrets."""
 
-import ctypes
+import gc
 import logging
 import os
 import runpy
-import signal
 import sys
 
 from nightbench.errors import NightbenchError
+from nightbench.harness.keeper import die_with
+lazy from nightbench.flows.secret_blocks import load_secrets
 
 FLEET = "NIGHTBENCH_FLEET"
 WORKER_PID = "NIGHTBENCH_WORKER_PID"
 MEASURES = "NIGHTBENCH_WORKER_MEASURES"
 STANDS_IN = "NIGHTBENCH_CPU_STANDS_IN"
-_PR_SET_PDEATHSIG = 1
-
-
-def die_with(parent: int, by: signal.Signals) -> None:
-    """Have the kernel signal this process when its parent ends, however that comes."""
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by, 0, 0, 0)
-    if os.getppid() != parent:
-        os._exit(1)
+# Between two garbage collections. At Python's own 700, they take a good part of the time to import Prefect.
+YOUNG_OBJECTS = 100_000
 
 
 def _is_unexplained(record: logging.LogRecord) -> bool:
@@ -31,9 +25,8 @@ def _is_unexplained(record: logging.LogRecord) -> bool:
 
 
 if __name__ == "__main__":
-    die_with(int(os.environ[WORKER_PID]), signal.SIGKILL)
-    from nightbench.flows.secret_blocks import load_secrets
-
+    die_with(int(os.environ[WORKER_PID]))
+    gc.set_threshold(YOUNG_OBJECTS)
     load_secrets(os.environ[FLEET], for_measuring=MEASURES in os.environ)
     for logger in ("prefect.engine", "prefect.flow_runs"):
         logging.getLogger(logger).addFilter(_is_unexplained)

@@ -1,19 +1,18 @@
-"""A Prefect server for the length of one command, where none is configured."""
+"""A Prefect server for the length of one command, where none is configured.
+
+It imports little, so that the server can be starting while this process imports the rest of Prefect.
+"""
 
 import os
 import secrets
 import socket
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from importlib import import_module
 
 import httpx
-from prefect import get_client, tags
-from prefect.client.schemas.filters import TaskRunFilter
-from prefect.events.worker import EventsWorker
-from prefect.logging.handlers import APILogWorker
 from prefect.settings import (
     PREFECT_API_AUTH_STRING,
     PREFECT_API_KEY,
@@ -21,19 +20,20 @@ from prefect.settings import (
     get_current_settings,
     temporary_settings,
 )
+lazy from prefect import tags
 
 from nightbench.config.loading import load_config
-from nightbench.errors import InputError, NightbenchError
-from nightbench.flows.secret_blocks import load_secrets
+from nightbench.errors import NightbenchError
+from nightbench.flows.launch import YOUNG_OBJECTS
 from nightbench.paths import cache_folder
 from nightbench.records import now
-from nightbench.redaction import redact
 from nightbench.runner.locks import locked
 from nightbench.runner.processes import Process
-from nightbench.tasks.sending import fleet_tag
+lazy from nightbench.flows.secret_blocks import load_secrets
+lazy from nightbench.tasks.prefect_api import await_history, require_answer
+lazy from nightbench.tasks.sending import fleet_tag
 
 _START_SECONDS = 180
-_HISTORY_SECONDS = 15
 _SETTINGS = {
     # Without the scheduler and the other loops, which would take the cores from a measurement.
     "PREFECT__SERVER_EPHEMERAL": "1",
@@ -46,15 +46,24 @@ _SETTINGS = {
 
 
 @contextmanager
-def prefect_server() -> Iterator[None]:
-    """Use the configured server, or else start one on loopback and stop it afterwards."""
-    if url := get_current_settings().api.url:
-        require_answer(url, "Start it, or unset PREFECT_API_URL.")
-        fleet = load_config().fleet.name
-        load_secrets(fleet)
-        with tags(fleet_tag(fleet)):
-            yield
-        return
+def prefect_server(*modules: str) -> Iterator[None]:
+    """Use the configured server, or else start one on loopback and stop it afterwards. Import `modules` meanwhile."""
+    url = get_current_settings().api.url
+    with _configured_server(url) if url else _own_server(modules):
+        yield
+
+
+@contextmanager
+def _configured_server(url: str) -> Iterator[None]:
+    require_answer(url, "Start it, or unset PREFECT_API_URL.")
+    fleet = load_config().fleet.name
+    load_secrets(fleet)
+    with tags(fleet_tag(fleet)):
+        yield
+
+
+@contextmanager
+def _own_server(modules: Sequence[str]) -> Iterator[None]:
     home = cache_folder("prefect")
     password = f"nightbench:{secrets.token_urlsafe()}"
     # Prefect's own variables could name a database that another server owns.
@@ -67,6 +76,8 @@ def prefect_server() -> Iterator[None]:
             port = _free_port()
             url = f"http://127.0.0.1:{port}/api"
             server.spawn(server_command("127.0.0.1", port), variables, home)
+            for module in modules:
+                import_module(module)
             if not await_start(url, server.has_ended):
                 raise NightbenchError(f"Prefect's server did not start:\n{server.log()}")
         started = now()
@@ -74,7 +85,7 @@ def prefect_server() -> Iterator[None]:
             try:
                 yield
             finally:
-                _await_history(started)
+                await_history(started)
 
 
 def _free_port() -> int:
@@ -82,26 +93,18 @@ def _free_port() -> int:
         return int(probe.getsockname()[1])
 
 
-def server_command(host: str, port: int, factory: str = "prefect.server.api.server:create_app") -> list[str]:
-    application = ["--factory", factory, "--log-level", "error"]
-    return [sys.executable, "-P", "-m", "uvicorn", *application, "--host", host, "--port", str(port)]
+def server_command(host: str, port: int) -> list[str]:
+    application = ["--factory", "nightbench.deployments.application:application", "--log-level", "error"]
+    application += [
+        "--timeout-keep-alive",
+        "30",
+    ]  # longer than clients reuse a connection, or one is cut in mid-request
+    uvicorn = f"import gc; gc.set_threshold({YOUNG_OBJECTS}); import uvicorn; uvicorn.main()"
+    return [sys.executable, "-P", "-c", uvicorn, *application, "--host", host, "--port", str(port)]
 
 
 def bypass_proxy(host: str = "127.0.0.1") -> None:
     os.environ["no_proxy"] = ",".join(filter(None, [os.environ.get("no_proxy", os.environ.get("NO_PROXY")), host]))
-
-
-def require_answer(url: str, fix: str) -> None:
-    with get_client(sync_client=True) as client:
-        try:
-            client.read_work_pools(limit=1)  # the health check would pass without a password
-        except httpx.HTTPError as error:
-            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
-                raise InputError(
-                    redact(f"The Prefect server at {url} refuses us. Check PREFECT_API_AUTH_STRING or PREFECT_API_KEY.")
-                ) from None
-            said = str(error).partition("\n")[0]
-            raise NightbenchError(redact(f"The Prefect server at {url} does not answer ({said}). {fix}")) from None
 
 
 def await_start(url: str, has_ended: Callable[[], bool]) -> bool:
@@ -113,19 +116,3 @@ def await_start(url: str, has_ended: Callable[[], bool]) -> bool:
                     return True
             time.sleep(0.05)
     return False
-
-
-def _await_history(since: datetime) -> None:
-    """Task runs reach the database as events, some time after they end. Stopping sooner would lose them."""
-    APILogWorker.drain_all(timeout=_HISTORY_SECONDS)
-    EventsWorker.drain_all(timeout=_HISTORY_SECONDS)
-    deadline = time.monotonic() + _HISTORY_SECONDS
-    recent = TaskRunFilter.model_validate({"start_time": {"after_": since}})
-    with get_client(sync_client=True) as client, suppress(httpx.HTTPError):
-        seen = None
-        while time.monotonic() < deadline:
-            states = {run.id: run.state for run in client.read_task_runs(task_run_filter=recent)}
-            if states == seen and all(state and state.is_final() for state in states.values()):
-                return
-            seen = states
-            time.sleep(0.25)

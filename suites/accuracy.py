@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from statistics import median
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from nightbench import Incorrect
 from nightbench.harness import xla
@@ -23,6 +27,22 @@ _TIMES_EAGERS_ERROR = 3
 # they were this fraction of the typical gradient.
 _SMALLEST_GRADIENT = 0.1
 _WIDER = {torch.float16: torch.float32, torch.bfloat16: torch.float32, torch.float32: torch.float64}
+_aten = torch.ops.aten
+_PRODUCTS = {_aten.mm, _aten.addmm, _aten.bmm, _aten.baddbmm, _aten.convolution, _aten.convolution_backward}
+
+
+class _WideProducts(TorchDispatchMode):
+    """Computes products of 16-bit tensors in float32 and rounds the result, as 16-bit hardware does.
+
+    A CPU without AVX-512, as many TPU hosts have, takes 30 times as long over them otherwise: hours for a real model.
+    """
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        dtype = next((one.dtype for one in tree_leaves(args) if isinstance(one, torch.Tensor)), None)
+        if operator.overloadpacket not in _PRODUCTS or dtype not in (torch.bfloat16, torch.float16):
+            return operator(*args, **kwargs or {})
+        result = operator(*tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs or {})
+        return tree_map_only(torch.Tensor, lambda tensor: tensor.to(dtype), result)
 
 
 def check_against_eager(workload: Workload, forward: Callable[..., Any], device: str, *, training: bool) -> None:
@@ -33,12 +53,13 @@ def check_against_eager(workload: Workload, forward: Callable[..., Any], device:
     # Eager would then give NaN too, and agree.
     if training and any(weight.isnan().any() for weight in reference.module.parameters()):
         raise Incorrect("training on this backend turned weights into NaN")
-    expected, repeatable = _twice(reference, training)
+    eagerly = partial(_eager, reference, training, stands_in=reference is not workload)
+    expected, repeatable = _twice(eagerly)
     if training and not repeatable:
         # Each backend draws its own dropout masks, so the comparison has to do without them.
         workload.module.eval()
         reference.module.eval()
-        expected, repeatable = _twice(reference, training)
+        expected, repeatable = _twice(eagerly)
     actual = _observe(workload, forward, training)
     _assert_same_form(actual, expected)
     if not repeatable:
@@ -52,7 +73,7 @@ def check_against_eager(workload: Workload, forward: Callable[..., Any], device:
     if wrong and (exact := _in_wider_type(reference, training)):
         if on_tpu:
             with torch.autocast("cpu", torch.bfloat16):
-                expected = _observe(reference, reference.module, training)
+                expected = eagerly()
         allowed = {name: _TIMES_EAGERS_ERROR * _distance(expected[name], exact[name]) for name in wrong}
         wrong = [name for name in wrong if not _distance(actual[name], exact[name]) <= allowed[name]]
     if wrong:
@@ -75,9 +96,15 @@ def _observe(workload: Workload, forward: Callable[..., Any], training: bool) ->
     return copies
 
 
-def _twice(reference: Workload, training: bool) -> tuple[Tensors, bool]:
+def _eager(reference: Workload, training: bool, *, stands_in: bool) -> Tensors:
+    """`stands_in` is for a copy on the CPU of a model that lives on another device."""
+    with _WideProducts() if stands_in else nullcontext():
+        return _observe(reference, reference.module, training)
+
+
+def _twice(eagerly: Callable[[], Tensors]) -> tuple[Tensors, bool]:
     """Eager's results, and whether it gives the same outputs again."""
-    first, second = (_observe(reference, reference.module, training) for _ in range(2))
+    first, second = eagerly(), eagerly()
     return first, all(
         name in second
         and tensor.shape == second[name].shape

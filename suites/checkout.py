@@ -19,18 +19,11 @@ from nightbench import Skip
 from nightbench.harness.failures import SuiteError
 from nightbench.suites.choices import count, flag, one_of, torch_dtype
 from nightbench.suites.stepping import preload_step
+from nightbench.suites.tiers import TIERS, tier_of
 from nightbench.suites.workload import Workload
 
 Options = Mapping[str, Any]
 
-# The tiers by which pytorch/xla reports, with the most important first.
-_TIERS = {
-    1: "BERT_pytorch cm3leon_generate DALLE2_pytorch dlrm GPT_3 hf_GPT2 hf_GPT2_large hf_T5 hf_T5_base hf_T5_generate "
-    "hf_T5_large llama_v2_7b_16h stable_diffusion_xl",
-    2: "alexnet attention_is_all_you_need_pytorch Background_Matting basic_gnn_gcn basic_gnn_gin basic_gnn_sage dcgan "
-    "densenet121 detectron2_* fastNLP_Bert functorch_dp_cifar10 hf_Albert hf_Bart hf_Bert hf_Bert_large llama",
-    3: "doctr_det_predictor doctr_reco_predictor drq functorch_maml_omniglot",
-}
 # These need no data, download or further package. The lightest come first.
 _SELF_CONTAINED = (
     "phlippe_resnet dcgan lennard_jones functorch_dp_cifar10 alexnet mnasnet1_0 shufflenet_v2_x1_0 "
@@ -114,15 +107,15 @@ def _selected(options: Options) -> list[str]:
     if unknown := set(options) - {*_OPTIONS, "checkout"}:
         raise SuiteError(f"There is no options.{min(unknown)}. The options are: {', '.join(_OPTIONS)}.")
     tiers, include, exclude = (_listed(options.get(key, [])) for key in ("tier", "include", "exclude"))
-    if not all(type(tier) is int and tier in _TIERS for tier in tiers):
+    if not all(type(tier) is int and tier in TIERS for tier in tiers):
         raise SuiteError(f"options.tier cannot be {options['tier']!r}. Use 1, 2, 3 or a list of them.")
     names = _all_models(options)
     for pattern in include:
         if not _matching(names, [pattern]):
             raise SuiteError(f"options.include: no model in the checkout matches {pattern!r}. Use names, or * and ?.")
-    wanted = include + [pattern for tier in tiers for pattern in _TIERS[tier].split()]
+    wanted = include + [name for name in names if tier_of(name) in tiers] if include or tiers else ["*"]
     denied = _matching(names, exclude)
-    if not (selected := [name for name in _matching(names, wanted or ["*"]) if name not in denied]):
+    if not (selected := [name for name in _matching(names, wanted) if name not in denied]):
         raise SuiteError("options.tier, options.include and options.exclude leave no model of the checkout.")
     return selected
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from prefect import task
-from prefect.artifacts import create_markdown_artifact
 
 from nightbench.analysis.findings import Outcome, Suspect
 from nightbench.config.loading import load_config
@@ -17,6 +16,7 @@ from nightbench.report.notifying import send_pending
 from nightbench.report.site import refresh_site
 from nightbench.store.findings import find, load_findings
 from nightbench.tasks.fleet import FlowProgress, Piece, on_worker, on_workers, open_store
+from nightbench.tasks.prefect_api import leave_artifact
 
 
 def follow_up(run_id: str) -> None:
@@ -46,7 +46,7 @@ def judge(run_id: str) -> list[str]:
     judgement = judge_run(config, store, run_id, confirm if config.compare.confirm else None)
     store.seal(run_id)
     if news := news_markdown(judgement.new, judgement.recovered):
-        create_markdown_artifact(news, key="findings")
+        leave_artifact("findings", news)
     return [finding.id for finding in judgement.new if is_worth_bisecting(finding)][: config.compare.bisections]
 
 
@@ -61,7 +61,7 @@ def name_cause(finding_id: str) -> None:
         on_worker(finding.raised_run, job, bisect_finding, finding_id=finding.id)
     finally:
         store.seal(finding.raised_run)
-    create_markdown_artifact(news_markdown([find(load_findings(store), finding.id)], []), key="bisection")
+    leave_artifact("bisection", news_markdown([find(load_findings(store), finding.id)], []))
 
 
 @task

@@ -138,7 +138,7 @@ def sending(config: Config, run_id: str, piece: Piece, stop: threading.Event) ->
         "outage": config.fleet.outage,
         "nightbench": version("nightbench"),
     }
-    return Sending(config.fleet, piece.job, parameters, FlowProgress(), stop)
+    return Sending(config.fleet, store, piece.job, parameters, FlowProgress(), stop)
 
 
 def at_once(

@@ -4,7 +4,6 @@ import threading
 from dataclasses import replace
 
 from prefect import runtime, task
-from prefect.artifacts import create_markdown_artifact
 
 from nightbench.config.loading import Config, load_config
 from nightbench.records import Origin, Profile
@@ -19,6 +18,7 @@ from nightbench.runner.sweep import measure_suite
 from nightbench.runner.watching import run_of_flow
 from nightbench.store.shared import SharedStore
 from nightbench.tasks.fleet import FlowProgress, Piece, adopt, at_once, begin, open_store, sending
+from nightbench.tasks.prefect_api import leave_artifact
 from nightbench.tasks.sending import GivenUp, Interrupted, cancel_work
 
 
@@ -92,5 +92,5 @@ def aggregate(run_id: str) -> None:
 def summarise(run_id: str) -> list[str]:
     """Leave the summary in Prefect's UI, and return what makes the run incomplete."""
     summary = Summary(open_store(load_config()), run_id)
-    create_markdown_artifact(summary.markdown(), key=f"{summary.run.origin}-summary", description=summary.headline())
+    leave_artifact(f"{summary.run.origin}-summary", summary.markdown(), summary.headline())
     return summary.troubles

@@ -8,10 +8,8 @@ from uuid import UUID
 
 import httpx
 from prefect import Flow, get_client, task
-from prefect.artifacts import create_markdown_artifact
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.actions import ArtifactCreate
-from prefect.client.schemas.filters import DeploymentFilter, FlowFilter, FlowRunFilter
+from prefect.client.schemas.filters import DeploymentFilter, FlowFilter
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.exceptions import ObjectNotFound
 from prefect.states import AwaitingRetry
@@ -30,9 +28,11 @@ from nightbench.runner.troubles import Trouble, TroubleKind, recent_troubles, re
 from nightbench.runner.watching import open_runs, run_of_flow, watch
 from nightbench.store.shared import SharedStore
 from nightbench.tasks.fleet import FlowProgress, open_store
+from nightbench.tasks.prefect_api import flow_runs, leave_artifact
 from nightbench.tasks.sending import cancel_work
 
 HEARTBEAT_URL = "NIGHTBENCH_HEARTBEAT_URL"
+DEPLOYED_SETTINGS = "NIGHTBENCH_DEPLOYED_SETTINGS"
 _RESUMABLE = ["nightly", "commit", "release", "bisect"]
 _LOOK_BACK = timedelta(days=2)
 
@@ -44,19 +44,18 @@ def record_ending(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) ->
         return
     if flow_run.deployment_id and (not state.is_failed() or _was_interrupted(state)):
         return  # the watchdog sees to it, from a process that will last
-    config = load_config()
+    config = _settings()
     store = open_store(config) if flow_run.deployment_id else SharedStore(config.store, 0)
     run_id = run_of_flow(store, str(flow_run.id))
     if run_id or flow_run.deployment_id or not isinstance(error, InputError):  # a typing mistake is not an alert
-        with get_client(sync_client=True) as client:
-            _close(client, store, flow.name, flow_run.id, state, run_id)
+        _close(store, flow.name, flow_run.id, state, run_id)
         send_pending(config, store)
 
 
 @task
 def settle_flows() -> None:
     """Resume the flow runs that crashed, and close the runs of those that will not go on."""
-    config = load_config()
+    config = _settings()
     store = open_store(config)
     with locked(cache_folder() / "watchdog.lock"), get_client(sync_client=True) as client:
         for name in _RESUMABLE:
@@ -71,19 +70,19 @@ def settle_flows() -> None:
                 flow_run = client.read_flow_run(UUID(run.flow_run))
                 if flow_run.state and flow_run.state.is_final():
                     name = client.read_flow(flow_run.flow_id).name
-                    _close(client, store, name, flow_run.id, flow_run.state, run.id)
+                    _close(store, name, flow_run.id, flow_run.state, run.id)
 
 
 @task
 def check_last_night() -> None:
     """Record a missed or empty night, tell Slack, and list the recent troubles in Prefect's UI."""
-    config = load_config()
+    config = _settings()
     store = open_store(config)
     watch(store, config.fleet, now())
     send_pending(config, store)
     troubles = recent_troubles(store, now() - _LOOK_BACK)
     lines = [f"- {one.at:%Y-%m-%d %H:%M} UTC, {one.kind}: {markdown_text(one.message)}" for one in troubles]
-    create_markdown_artifact("\n".join(lines) or "No trouble in the last two days.", key="watchdog")
+    leave_artifact("watchdog", "\n".join(lines) or "No trouble in the last two days.")
 
 
 @task
@@ -91,7 +90,7 @@ def ping_heartbeat(run_id: str) -> None:
     """Tell a monitor outside the fleet that a night has ended with measurements."""
     if not (url := os.environ.get(HEARTBEAT_URL)):
         return
-    if any(result.metrics for result in open_store(load_config()).read_run(run_id).results):
+    if any(result.metrics for result in open_store(_settings()).read_run(run_id).results):
         try:
             with httpx.Client(timeout=20, follow_redirects=True) as client:
                 client.get(url).raise_for_status()
@@ -99,12 +98,23 @@ def ping_heartbeat(run_id: str) -> None:
             FlowProgress().say(f"{HEARTBEAT_URL} could not be pinged: {type(error).__name__}")
 
 
+def _settings() -> Config:
+    """A mistake in nightbench.toml stops the nights, and must not also stop the news of that."""
+    try:
+        return load_config()
+    except InputError:
+        if deployed := os.environ.get(DEPLOYED_SETTINGS):
+            return Config.model_validate_json(deployed)
+        raise
+
+
 def _crashed(client: SyncPrefectClient, config: Config, name: str) -> list[FlowRun]:
     recent = {"state": {"type": {"any_": ["CRASHED", "FAILED"]}}, "expected_start_time": {"after_": now() - _LOOK_BACK}}
-    ended = client.read_flow_runs(
+    ended = flow_runs(
+        client,
+        recent,
         flow_filter=FlowFilter.model_validate({"name": {"any_": [name]}}),
         deployment_filter=DeploymentFilter.model_validate({"name": {"any_": [config.fleet.name]}}),
-        flow_run_filter=FlowRunFilter.model_validate(recent),
     )
     return [flow_run for flow_run in ended if flow_run.state and _was_interrupted(flow_run.state)]
 
@@ -129,7 +139,7 @@ def _resume(client: SyncPrefectClient, config: Config, name: str, flow_run: Flow
 
 
 def _trouble(name: str, flow_run: UUID, state: State[Any], run_id: str | None) -> Trouble:
-    said = (state.message or "").removeprefix("Flow run encountered an exception: ")
+    said = redact(state.message or "").removeprefix("Flow run encountered an exception: ")
     kind: TroubleKind = "failed" if state.is_failed() else "crashed"
     why = f"The {name} flow {kind}: {said:.1500}"
     if state.is_cancelled() or state.is_cancelling() or isinstance(_error_in(state), KeyboardInterrupt):
@@ -141,15 +151,13 @@ def _error_in(state: State[Any]) -> object:
     return getattr(state.data, "result", state.data)
 
 
-def _close(
-    client: SyncPrefectClient, store: SharedStore, name: str, flow_run: UUID, state: State[Any], run_id: str | None
-) -> None:
+def _close(store: SharedStore, name: str, flow_run: UUID, state: State[Any], run_id: str | None) -> None:
     trouble = _trouble(name, flow_run, state, run_id)
     if not run_id:
         record_troubles(store, [trouble])
-        text = markdown_text(redact(trouble.message))
+        text = markdown_text(trouble.message)
     else:
         close_run(store, run_id, None if state.is_completed() else (trouble.kind, trouble.message))
         cancel_work(run_id, trouble.message)
         text = Summary(store, run_id).markdown()
-    client.create_artifact(ArtifactCreate(key=f"{name}-summary", type="markdown", data=text, flow_run_id=flow_run))
+    leave_artifact(f"{name}-summary", text, flow_run=flow_run)

@@ -3,7 +3,6 @@
 from dataclasses import asdict
 
 from prefect import task
-from prefect.artifacts import create_markdown_artifact
 
 from nightbench.config.loading import Config, load_config
 from nightbench.experiments.release_verdict import judge_release
@@ -16,6 +15,7 @@ from nightbench.runner.runs import Job, Request
 from nightbench.store import Store
 from nightbench.store.releases import record_verdict
 from nightbench.tasks.fleet import FlowProgress, Piece, begin, jobs_for, on_workers, open_store
+from nightbench.tasks.prefect_api import leave_artifact
 
 
 @task
@@ -38,12 +38,8 @@ def compare_all(run_id: str) -> None:
     config = load_config()
     store = open_store(config)
     records = store.read_run(run_id)
-    # A suite that the candidate cannot load is still compared: that its cases work in the baseline is what fails it.
-    jobs = [
-        one.job
-        for one in coverage(records)
-        if not (one.setup and (one.setup.status == "skipped" or (one.setup.reason or "").startswith(NO_WORKER)))
-    ]
+    # A suite that the candidate skips or cannot load is still compared: that it works in the baseline is what fails it.
+    jobs = [one.job for one in coverage(records) if not (one.setup and (one.setup.reason or "").startswith(NO_WORKER))]
     for job, error in zip(jobs, on_workers(run_id, [Piece(job, compare) for job in jobs], config), strict=True):
         if error:
             record_comparison(store, records.run, job, str(error))
@@ -60,7 +56,5 @@ def decide(run_id: str) -> dict[str, str]:
     store = open_store(config)
     verdict = judge_release(config, store, store.read_run(run_id))
     record_verdict(store, verdict)
-    create_markdown_artifact(
-        render_markdown(verdict), key="release-gate", description=f"The gate's verdict: {verdict.verdict}"
-    )
+    leave_artifact("release-gate", render_markdown(verdict), f"The gate's verdict: {verdict.verdict}")
     return {"verdict": verdict.verdict, "why": verdict.why, "run_id": run_id}

@@ -12,7 +12,7 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun, WorkerStatus
+from prefect.client.schemas.objects import FlowRun
 from prefect.context import TaskRunContext
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
@@ -23,9 +23,15 @@ from nightbench.errors import NightbenchError
 from nightbench.runner.closing import NO_WORKER
 from nightbench.runner.progress import Progress
 from nightbench.runner.runs import Job
+from nightbench.runner.troubles import Trouble
+from nightbench.store import Store
+from nightbench.tasks.prefect_api import flow_runs, online_workers
 
 WORKER_LABEL = "prefect.worker.name"
 REFUSED = "Refused"  # the state of work that would fail again
+RESTARTED = "Its worker was restarted."
+SILENT = "Its heartbeats stopped."
+_FIRST_POLL = 0.2
 _UNFINISHED = {"type": {"any_": ["SCHEDULED", "PENDING", "RUNNING"]}}
 
 
@@ -46,14 +52,6 @@ def fleet_tag(fleet: str) -> str:
     return f"fleet:{fleet}"
 
 
-def online_workers(client: SyncPrefectClient, pool: str) -> list[str]:
-    return sorted(one.name for one in client.read_workers_for_work_pool(pool) if one.status == WorkerStatus.ONLINE)
-
-
-def unfinished(client: SyncPrefectClient, **filters: Any) -> list[FlowRun]:
-    return client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate({"state": _UNFINISHED, **filters}))
-
-
 def cancel(client: SyncPrefectClient, flow_run: FlowRun, why: str) -> None:
     """Work that has a process is left for its worker to stop."""
     waiting = flow_run.state and flow_run.state.is_scheduled()
@@ -62,7 +60,7 @@ def cancel(client: SyncPrefectClient, flow_run: FlowRun, why: str) -> None:
 
 def cancel_work(run_id: str, why: str) -> None:
     with get_client(sync_client=True) as client:
-        for flow_run in unfinished(client, tags={"all_": [run_tag(run_id)]}):
+        for flow_run in flow_runs(client, {"state": _UNFINISHED, "tags": {"all_": [run_tag(run_id)]}}):
             cancel(client, flow_run, why)
 
 
@@ -70,9 +68,16 @@ class Sending:
     """One attempt. With `everyone`, each worker of the kind gets a copy, until one of them reports the work done."""
 
     def __init__(
-        self, fleet: FleetConfig, job: Job, parameters: dict[str, Any], progress: Progress, stop: threading.Event
+        self,
+        fleet: FleetConfig,
+        store: Store,
+        job: Job,
+        parameters: dict[str, Any],
+        progress: Progress,
+        stop: threading.Event,
     ) -> None:
-        self._fleet, self._job, self._parameters, self._progress, self._stop = fleet, job, parameters, progress, stop
+        self._fleet, self._store, self._job, self._parameters = fleet, store, job, parameters
+        self._progress, self._stop = progress, stop
         self._pool = pool_name(fleet.name, job.worker)
         self._attempt = secrets.token_hex(4)
         self._sent: dict[str, UUID] = {}  # by queue: a worker's own, or the pool's default
@@ -97,7 +102,8 @@ class Sending:
                     self._since = {key: self._since[key] for key in ("the work", "the outage") if key in self._since}
                     if self._lasted("the outage", True, self._fleet.outage):
                         raise Interrupted(f"The Prefect server did not answer: {error}") from None
-                self._stop.wait(self._fleet.poll)
+                # Short work is noticed soon, and long work is not asked after for nothing.
+                self._stop.wait(min(self._fleet.poll, _FIRST_POLL + (time.monotonic() - self._since["the work"]) / 20))
         raise GivenUp("The flow was stopped.")
 
     def _look(self, client: SyncPrefectClient, everyone: bool, host: str | None) -> bool:
@@ -109,9 +115,10 @@ class Sending:
         waiting = [queue for queue, sent in self._sent.items() if sent not in self._ended]
         if self._sent and not waiting:
             return True
-        if not available and not self._since.get("no worker"):
+        is_stranded = not available and not self._is_running
+        if is_stranded and "no worker" not in self._since:
             self._progress.say(f"{self._job.key}: waiting up to {self._fleet.worker_wait:g} s for a worker")
-        if self._lasted("no worker", not available and not self._is_running, self._fleet.worker_wait):
+        if self._lasted("no worker", is_stranded, self._fleet.worker_wait):
             tags = " ".join(f"--tag {tag}" for tag in self._job.worker.split("+"))
             fix = f"The pool {self._pool} is paused." if paused else f"Start one: nightbench worker {tags}"
             raise GivenUp(f"{NO_WORKER} of the kind '{self._job.worker}' came in {self._fleet.worker_wait:g} s. {fix}")
@@ -144,11 +151,13 @@ class Sending:
     def _follow(self, client: SyncPrefectClient, flow_run: FlowRun, online: list[str]) -> None:
         state = flow_run.state
         assert state
-        worker = flow_run.labels.get(WORKER_LABEL) or flow_run.work_queue_name
+        worker = str(flow_run.labels.get(WORKER_LABEL) or flow_run.work_queue_name)
         if state.is_completed():
             self._ended[flow_run.id] = None
         elif state.is_cancelled():
             self._ended[flow_run.id] = GivenUp(f"It was cancelled on the worker {worker}.")
+        elif state.message in (RESTARTED, SILENT):
+            self._lose(flow_run, worker, "was restarted" if state.message == RESTARTED else "fell silent")
         elif state.is_final():
             kind = GivenUp if state.name == REFUSED else Interrupted
             self._ended[flow_run.id] = kind(f"{state.message} (on the worker {worker})")
@@ -158,9 +167,19 @@ class Sending:
         elif state.is_scheduled() and worker == "default":
             pass
         elif self._lasted(flow_run.id, worker not in online, self._fleet.lost_after):
-            why = f"The worker {worker} went offline."
-            client.set_flow_run_state(flow_run.id, Crashed(message=why), force=True)
-            self._ended[flow_run.id] = Interrupted(why)
+            client.set_flow_run_state(flow_run.id, Crashed(message="Its worker went offline."), force=True)
+            self._lose(flow_run, worker, "went offline")
+
+    def _lose(self, flow_run: FlowRun, worker: str, how: str) -> None:
+        """The trouble belongs to no run's records, since an ending that lacks nothing would resolve it."""
+        run_id, what = self._parameters["run_id"], f"The worker {worker} {how}"
+        message = f"{what} during {self._job.key}.{' Its work was sent again.' if self._has_retry() else ''}"
+        self._store.add(None, Trouble(f"{run_id}:worker_lost:{worker}", "worker_lost", message, run_id).note())
+        self._ended[flow_run.id] = Interrupted(f"{what}.")
+
+    def _has_retry(self) -> bool:
+        sender = TaskRunContext.get()
+        return bool(sender and sender.task_run.run_count <= self._fleet.retries)
 
     def _send(self, client: SyncPrefectClient, queue: str) -> None:
         """As `run_deployment`, but it can be repeated without leaving a second task run behind."""

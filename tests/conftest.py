@@ -5,11 +5,22 @@ from hypothesis import settings
 
 import support  # noqa: F401  (it must see the user's cache before any test is isolated)
 from nightbench.store import Store
+from pitfalls import GUARDS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 os.environ |= {"DO_NOT_TRACK": "1", "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "pitfall(report): guards against a failure that another pipeline has had")
+
+
+def pytest_itemcollected(item):
+    for report, tests in GUARDS.items():
+        if f"{item.path.stem}::{item.originalname}" in tests:
+            item.add_marker(pytest.mark.pitfall(report))
 
 
 @pytest.fixture(autouse=True)

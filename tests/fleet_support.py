@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 from moto.server import ThreadedMotoServer
 
-from nightbench.flows.launch import die_with
+from nightbench.harness.keeper import die_with
 from nightbench.runner.watching import run_of_flow
 from nightbench.store import Store
 from support import NIGHTBENCH, nightbench, wait_until
@@ -79,7 +79,8 @@ class Fleet:
             "PREFECT_SERVER_API_AUTH_STRING": PASSWORD,
             "PREFECT_SERVER_UI_ENABLED": "false",
             "PREFECT_SERVER_EVENTS_PROACTIVE_GRANULARITY": "PT1S",
-            "PREFECT_WORKER_QUERY_SECONDS": "1",
+            "PREFECT_SERVER_SERVICES_FOREMAN_LOOP_SECONDS": "2",
+            "PREFECT_WORKER_QUERY_SECONDS": "4",
             "PREFECT_WORKER_HEARTBEAT_SECONDS": "2",
             "PREFECT_CLIENT_MAX_RETRIES": "7",
         }
@@ -97,7 +98,7 @@ class Fleet:
         )
         variables = self.variables(machine) | variables
         folder = self.folder if machine == "control" else self.root / machine
-        tied = partial(die_with, os.getpid(), signal.SIGKILL)
+        tied = partial(die_with, os.getpid())
         with (self.root / f"{name}.log").open("a") as log:
             self.processes[name] = subprocess.Popen(
                 command, env=variables, cwd=folder, stdout=log, stderr=log, preexec_fn=tied
@@ -128,8 +129,7 @@ class Fleet:
         return (self.root / f"{name}.log").read_text()
 
     def api(self, path, body=None, method="POST"):
-        while (response := self._api.request(method, path, json=body)).status_code == 503:  # SQLite was locked
-            time.sleep(0.3)
+        response = self._api.request(method, path, json=body)
         assert response.is_success, f"{response.status_code} {response.text}"
         return response.json() if response.content else None
 
@@ -172,7 +172,7 @@ class Fleet:
 
     def artifact(self, flow_run):
         found = self.api("/artifacts/filter", {"artifacts": {"flow_run_id": {"any_": [flow_run]}}})
-        return "\n".join(artifact["data"] for artifact in found)
+        return "\n".join(artifact["data"] for artifact in found if artifact["type"] == "markdown")
 
 
 def is_alive(pid):

@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from nightbench.runner.processes import Failure
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 USER_CACHE = cache_folder()
 NIGHTBENCH = [sys.executable, "-m", "nightbench"]
 
@@ -49,6 +51,11 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text).lstrip("\n"))
     return path
+
+
+def examples(page, *languages):
+    """A page's blocks of code."""
+    return re.findall(rf"^```(?:{'|'.join(languages)})\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
 def wait_until(condition, seconds=60):

@@ -64,6 +64,7 @@ def test_a_two_process_torchrun_script(store):
     [
         ("true", "failed", "wrote no results"),
         (f"printf '{HEADER}\\na,fast,s' > {{output}}", "failed", "line 2: 'fast' is not a number"),
+        (f"printf 'timestamp,{HEADER}\\n2020-01-01,a,1,s\\n2020-01-02,a,1,s' > {{output}}", "failed", "gained no rows"),
         (["no-such-program"], "crashed", "no-such-program"),
     ],
 )

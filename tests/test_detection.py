@@ -180,3 +180,9 @@ def test_level_and_noise_ignore_a_step_and_an_outlier():
     assert level == pytest.approx(20, rel=0.02)
     assert 0.08 < noise < 0.25
     assert np.isnan(level_and_noise([1, 2]).noise)
+
+
+def test_reserved_memory_is_judged_on_a_gpu_only():
+    grown = [1e9] * 10 + [2e9] * 3
+    assert alerts(grown, metric="peak_reserved_memory", device="cuda")
+    assert not alerts(grown, metric="peak_reserved_memory", device="cpu")

@@ -1,18 +1,15 @@
-"""The manual names only pages, commands, options and keys that exist."""
+"""The manual names only pages, commands and options that exist. test_doc_examples.py runs its examples."""
 
 import re
-import tomllib
 
 import pytest
 import typer
 
 from nightbench.cli import build_app
 from nightbench.config.loading import Config
-from support import ROOT
+from support import PAGES, examples
 
-pages = pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name
-)
+pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def anchors(page):
@@ -40,12 +37,13 @@ def test_commands_and_their_options_exist(page):
         assert set(re.findall(r" (--[a-z-]+)", rest)) <= known | {"--help"}, f"nightbench {name}{rest}"
 
 
-@pages
-def test_configurations_are_valid(page):
-    for text in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S):
-        assert Config.model_validate({"store": "store", "folder": "."} | tomllib.loads(text))
+def test_every_command_and_every_key_of_the_configuration_is_in_the_manual():
+    manual = "\n".join(code_of(page) + "".join(examples(page, "toml")) for page in PAGES)
+    schema = Config.model_json_schema()
+    keys = {key for section in (schema, *schema["$defs"].values()) for key in section.get("properties", ())}
+    names = (keys - {"folder"}) | set(typer.main.get_command(build_app()).commands)
+    assert names - set(re.findall(r"\w+", manual)) == set()
 
 
 def code_of(page):
-    text = page.read_text()
-    return "\n".join(re.findall(r"```(?:sh|console|bash)\n.*?```", text, re.S) + re.findall(r"`[^`\n]+`", text))
+    return "\n".join(examples(page, "sh", "console") + re.findall(r"`[^`\n]+`", page.read_text()))

@@ -4,7 +4,9 @@ import base64
 import json
 import shutil
 import subprocess
+import sys
 import threading
+import time
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -14,7 +16,10 @@ import pytest
 from nightbench.config.loading import load_config
 from nightbench.paths import cache_folder
 from nightbench.runner.environments import Environments
+from nightbench.runner.infrastructure import is_passing
 from nightbench.runner.processes import Failure
+from nightbench.runner.runs import Job, Request, begin_run, lock_for
+from nightbench.runner.shelf import Shelf
 from support import NIGHTBENCH, commit, git, nightbench, sql, write
 from tiny_wheels import make_wheel
 
@@ -189,6 +194,59 @@ def test_pruning_spares_what_is_in_use_or_kept():
     assert [python.exists() for python in pythons] == [True, True, False, True]
     shutil.rmtree("wheels")
     subprocess.run([python_of(kept), "-c", "import dep; assert dep.VALUE == 1"], check=True)
+
+
+def test_only_the_newest_that_were_kept_for_a_purpose_stay_and_not_forever(monkeypatch):
+    shelf = Shelf("things", 0)
+
+    def left():
+        shelf.prune()
+        return sorted(path.name for path in shelf.root.glob("[!.]*"))
+
+    for key in "abcad":
+        with shelf.using(key, lambda folder: None):
+            shelf.pin(key, "release", 2)
+    assert left() == ["a", "d"]
+    later = time.time() + 400 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert left() == []
+
+
+@pytest.mark.parametrize(("status", "passes"), [(503, True), (429, True), (401, False), (404, False)])
+def test_an_overloaded_index_is_worth_another_try(status, passes, monkeypatch):
+    class Refusing(SimpleHTTPRequestHandler):
+        def send_head(self):
+            self.send_error(status)
+
+    monkeypatch.setenv("UV_HTTP_RETRIES", "0")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Refusing) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        configure(environment=f'requirements = ["dep"]\nextra_index = "http://127.0.0.1:{server.server_port}"')
+        with pytest.raises(Failure) as failure:
+            Environments(load_config()).resolve("main", None)
+        server.shutdown()
+    assert is_passing(failure.value) == passes
+
+
+def test_a_project_around_the_cache_has_no_say(monkeypatch, tmp_path):
+    monkeypatch.setenv("NIGHTBENCH_CACHE", str(tmp_path / "cache"))
+    write("pyproject.toml", 'project = {name = "p", version = "1"}\ntool.uv.constraint-dependencies = ["dep<2"]')
+    configure()
+    publish("1.0")
+    publish("2.0")
+    assert Environments(load_config()).resolve("main", None).requirements == "dep==2.0"
+
+
+def test_an_existing_interpreter_is_inspected_once_and_only_where_it_measures(store):
+    python = write("python", f'#!/bin/sh\necho >> {Path("calls").absolute()}\nexec {sys.executable} "$@"')
+    python.chmod(0o755)
+    configure()
+    config = load_config()
+    run = begin_run(config, store, "run", Request(jobs=[Job("s")], python="./python"))
+    assert "pytest" in lock_for(config, store, store.read_run(run.id), "main").pins
+    assert Path("calls").read_text() == "\n"
+    run = begin_run(config, store, "nightly", Request(jobs=[Job("s", "gpu")], python="/on/the/worker/python"))
+    assert Request.of(store.read_run(run.id)).python == "/on/the/worker/python"
 
 
 def test_a_local_wheel_is_locked_by_its_content():

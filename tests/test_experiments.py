@@ -69,6 +69,45 @@ def test_compare_finds_time_and_memory_and_takes_turns_in_balanced_order():
     assert sql("FROM results") == []
 
 
+def test_no_two_pairs_of_a_case_share_an_interpreter():
+    suite = """
+        import os, lib
+        from nightbench import *
+        interpreter = os.getpid()
+
+        @benchmark(params={"n": [1, 2]})
+        def work(n):
+            return Step(lambda: None, metrics=lambda _: [Metric("cost", lib.COST, "J")], context={"pid": interpreter})
+        """
+    write("suite.py", suite)
+    cases = run_json("compare", costing(1), costing(2), code=1)["cases"]
+    counts = sql("SELECT count(DISTINCT context->'pid') AS pids FROM measurements GROUP BY ROLLUP (params)")
+    assert [row["pids"] for row in counts] == [2 * cases[0]["pairs"]] * 3  # the cases of a round do share theirs
+
+
+def test_the_sides_import_together_and_one_that_cannot_gets_its_own_turn():
+    suite = """
+        import fcntl, pathlib, time, lib
+        from nightbench import *
+
+        with open("importing", "w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError:
+                pathlib.Path("clashed").touch()
+                raise
+            time.sleep(0 if pathlib.Path("clashed").exists() else 1)
+
+        @benchmark
+        def work():
+            return Step(lambda: None, metrics=lambda _: [Metric("cost", lib.COST, "J")])
+        """
+    write("suite.py", suite)
+    (case,) = run_json("compare", costing(1), costing(2), code=1)["cases"]
+    assert Path("clashed").exists()
+    assert (case["verdict"], case["reason"]) == ("worse", None)
+
+
 def test_the_markdown_folds_what_is_unchanged():
     costing(1)
     printed = nightbench("compare", "main", "HEAD", "--format", "markdown").stdout
@@ -90,7 +129,8 @@ def test_a_side_that_breaks_or_skips_is_not_the_same(code, verdict, exit_code):
 
 def test_a_spent_budget_or_a_failed_build_is_inconclusive():
     good = costing(1)
-    assert run_json("compare", good, costing(2), "--budget", "0.001", code=3)["cases"][0]["verdict"] == "unknown"
+    assert run_json("compare", good, costing(2), "--budget", "0.001s", code=3)["cases"][0]["verdict"] == "unknown"
+    assert "'soon' is not a duration" in nightbench("compare", good, good, "--budget", "soon", code=2).stderr
     assert "SyntaxError" in run_json("compare", good, costing("("), code=3)["not_compared"]["s"]
     assert "'nope' is not a revision" in nightbench("compare", "main", "nope", code=2).stderr
 
@@ -142,7 +182,7 @@ def test_bisect_looks_inside_a_merge():
     git("repo", "checkout", "--quiet", "main")
     commit("repo", {"other.txt": "x"})
     git("repo", "merge", "--quiet", "--no-ff", "--message", "Merge", "feature")
-    assert f"Caused by commit {culprit[:12]} (+30.0%): Slow down" in nightbench("bisect", good, "main").stdout
+    assert f'{culprit[:10]} "Slow down" by nightbench tests (+30.0%)' in nightbench("bisect", good, "main").stdout
 
 
 def test_bisect_finds_where_a_case_broke():
@@ -206,3 +246,17 @@ def test_confirmation_tells_code_from_noise_and_from_the_machine(store, cost, ma
     with_lock, without = stored_outcomes(store, tonight, suspects).values()
     assert with_lock.verdict == verdict
     assert (without and without.verdict) == ("refuted" if verdict == "refuted" else None)
+
+
+@pytest.mark.parametrize(("lasting", "verdict"), [(False, "refuted"), (True, "machine")])
+def test_a_machine_that_still_reaches_its_old_level_has_changed_only_if_that_lasts(store, lasting, verdict):
+    write("suite.py", SUITE.replace('"J")', '"J", samples=[1] + [cost] * 9)'))
+    costing(1)
+    good = night()
+    write("machine", "1.5")
+    tonight = night()
+    series = Series("s", "work", "{}", sql("FROM results")[0]["hardware"], "cost")
+    fields = {"changed_at": now(), "bad_run": tonight, "before": 1.0, "after": 1.5, "kind": "regression"}
+    suspect = Suspect(series=series, good_run=good, certain=lasting, **fields)
+    confirm_job(load_config(), store, tonight, *store_suspects(store, tonight, [suspect]), 300)
+    assert stored_outcomes(store, tonight, [suspect])[suspect].verdict == verdict

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from collections import Counter
 from datetime import timedelta
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from uuid import uuid4
@@ -96,18 +97,34 @@ def running_fleet(tmp_path_factory):
         write(fleet.folder / "benchmarks/beside.py", "STEP_SECONDS = 0.001")
         write(fleet.folder / "benchmarks/xla_case.py", XLA_SUITE)
         write(fleet.folder / "benchmarks/costs.py", COSTS_SUITE)
-        configure(fleet)
+        configure(fleet, lost_after=1, outage=1)  # for the automation, which is deployed now
         fleet.start_server()
         fleet.until(fleet.answers)
+        fleet.command("deploy")
+        fleet.silent = fall_silent(fleet)  # its 91 s pass during the other tests
         fleet.start_worker("h100", "gpu", "h100", SLACK_BOT_TOKEN=SLACK_TOKEN)
         fleet.start_worker("gpu", "gpu")
-        fleet.start_worker("tpu", "tpu")
-        fleet.command("deploy")
+        fleet.start_worker("tpu", "tpu", PREFECT_WORKER_QUERY_SECONDS="3600")  # so events alone bring it its work
         hourly = fleet.deployment("watchdog")  # it would come at a different point of each run of the tests
         fleet.api(f"/deployments/{hourly['id']}/schedules/{hourly['schedules'][0]['id']}", {"active": False}, "PATCH")
         yield fleet
     finally:
         fleet.close()
+
+
+def fall_silent(fleet):
+    """A flow run that sends one heartbeat, as if its machine then died."""
+    flow = fleet.api("/flows/", {"name": "silent"})["id"]
+    silent = fleet.api("/flow_runs/", {"flow_id": flow, "state": {"type": "RUNNING"}})["id"]
+    heartbeat = {
+        "id": str(uuid4()),
+        "event": "prefect.flow-run.heartbeat",
+        "occurred": now().isoformat(),
+        "resource": {"prefect.resource.id": f"prefect.flow-run.{silent}"},
+        "related": [{"prefect.resource.role": "tag", "prefect.resource.id": "prefect.tag.fleet:nightbench"}],
+    }
+    fleet.api("/events", [heartbeat])
+    return silent
 
 
 @pytest.fixture
@@ -215,6 +232,16 @@ def test_the_run_says_what_is_missing_and_why(fleet):
         assert not connection.execute(f"FROM missing WHERE run_id = '{records.run.id}'").fetchall()
 
 
+def test_a_mistake_in_the_configuration_is_reported_with_the_deployed_settings(fleet):
+    write(fleet.folder / "nightbench.toml", "[fleet")
+    flow_run = fleet.run("nightly")
+    fleet.until(lambda: fleet.artifact(flow_run))
+
+    [trouble] = [one for one in recent_troubles(Store(fleet.s3.url), now() - timedelta(1)) if flow_run in one.id]
+    assert trouble.kind == "failed"
+    assert "nightbench.toml" in trouble.message
+
+
 def test_a_killed_workers_case_goes_to_another(fleet):
     configure(fleet, lost_after=3)
     hold_at(fleet, 3)
@@ -227,6 +254,9 @@ def test_a_killed_workers_case_goes_to_another(fleet):
 
     assert stored(fleet.records(flow_run)) == EACH_ONCE
     assert Counter(case["n"] for case in begun(fleet)) == EACH_ONCE | {held["n"]: 2}
+    [(kind, message)] = troubles_of(fleet, fleet.records(flow_run)).items()
+    assert kind == "worker_lost"
+    assert message.endswith(f"@{home_of(held)} went offline during on_gpu@gpu. Its work was sent again.")
 
 
 def test_killed_flow_processes_resume_from_the_stored_cases(fleet):
@@ -308,6 +338,11 @@ def test_a_full_disk_is_named_and_loses_nothing(fleet):
     assert fleet.end("small", signal.SIGTERM) == 0
 
 
+def test_a_silent_flow_is_crashed_after_three_heartbeats(fleet):
+    fleet.await_state(fleet.silent, "CRASHED")
+    assert fleet.flow_run(fleet.silent)["total_run_time"] > 90
+
+
 def test_runs_outlast_a_restart_of_the_server(fleet):
     hold_at(fleet, 1)
     deployed = fleet.run("nightly", suites=["on_tpu"])  # this flow dies with the server's control worker
@@ -337,6 +372,20 @@ def test_an_event_measures_the_merged_commit_on_the_chosen_devices(fleet):
     run = fleet.records(flow_run).run
     assert (run.origin, run.commit, run.branch) == ("commit", merged, "main")
     assert [(home_of(case), case["n"], case["lib"]) for case in begun(fleet)] == [("tpu", 1, 2)]
+
+
+def test_a_queued_commit_outlasts_a_restart_of_its_worker(fleet):
+    hold_at(fleet, 1)
+    flow_run = fleet.command("commit", "--queue", "-k", "n=3").stdout.strip()
+    await_held(fleet, 1)
+    fleet.end("tpu")
+    release(fleet)
+    fleet.start("tpu")
+    fleet.await_state(flow_run, "COMPLETED")
+
+    records = fleet.records(flow_run)
+    assert (records.run.origin, stored(records)) == ("commit", {3: 1})
+    assert "@tpu was restarted" in troubles_of(fleet, records)["worker_lost"]
 
 
 def test_a_regression_is_confirmed_and_bisected_on_its_worker(fleet):
@@ -403,7 +452,7 @@ def test_torch_xla_runs_on_the_tpu_worker_as_the_cpu(fleet):
     assert "TPU" not in result.hardware
 
 
-def test_deploying_again_updates_in_place_and_silent_flows_are_crashed(fleet):
+def test_deploying_again_updates_in_place(fleet):
     def census():
         return [
             sorted(one["name"] for one in fleet.api(f"/{kind}/filter", {}))
@@ -412,7 +461,7 @@ def test_deploying_again_updates_in_place_and_silent_flows_are_crashed(fleet):
 
     before = census()
     schedule = f"15 3 2 {(now().month + 5) % 12 + 1} *"
-    configure(fleet, schedule=schedule, timezone="europe/berlin", lost_after=1)
+    configure(fleet, schedule=schedule, timezone="europe/berlin")
     pools = json.loads(fleet.command("deploy", "--format", "json").stdout)
 
     assert census() == before
@@ -421,17 +470,24 @@ def test_deploying_again_updates_in_place_and_silent_flows_are_crashed(fleet):
     assert (saved["cron"], saved["timezone"]) == (schedule, "Europe/Berlin")
     assert not fleet.deployment("watchdog")["schedules"][0]["active"]  # an operator's pause stays
 
-    flow = fleet.api("/flows/", {"name": "silent"})["id"]
-    silent = fleet.api("/flow_runs/", {"flow_id": flow, "state": {"type": "RUNNING"}})["id"]
-    heartbeat = {
-        "id": str(uuid4()),
-        "event": "prefect.flow-run.heartbeat",
-        "occurred": now().isoformat(),  # an earlier time would save nothing: Prefect looks again only after 91 s
-        "resource": {"prefect.resource.id": f"prefect.flow-run.{silent}"},
-        "related": [{"prefect.resource.role": "tag", "prefect.resource.id": "prefect.tag.fleet:nightbench"}],
-    }
-    fleet.api("/events", [heartbeat])
-    fleet.await_state(silent, "CRASHED")
+
+def test_long_lists_are_read_whole_and_long_artifacts_are_cut(fleet):
+    from prefect import get_client
+    from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+
+    from nightbench.tasks.prefect_api import LONGEST_ARTIFACT, every, leave_artifact
+
+    server = {PREFECT_API_URL: fleet.variables("control")["PREFECT_API_URL"], PREFECT_API_AUTH_STRING: PASSWORD}
+    with temporary_settings(server), get_client(sync_client=True) as client:
+        assert [pool.id for pool in every(partial(client.read_work_pools, limit=2))] == [
+            pool.id for pool in client.read_work_pools()
+        ]
+        leave_artifact("long", "| a row |\n" * LONGEST_ARTIFACT, flow_run=fleet.silent)
+    assert len(artifact := fleet.artifact(fleet.silent)) < LONGEST_ARTIFACT + 100
+    assert "| a row |\n\nThe rest" in artifact
+    with temporary_settings(server | {PREFECT_API_AUTH_STRING: "operator:mistyped"}):
+        leave_artifact("refused", "Lost", flow_run=fleet.silent)
+    assert fleet.artifact(fleet.silent) == artifact
 
 
 def test_a_wrong_password_is_named(fleet):

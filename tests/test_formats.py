@@ -183,7 +183,7 @@ def test_v3_reads_objects_arrays_and_empty_records_with_the_units_in_their_names
         (json.dumps(xla_record([2, 1])) + '\n{"model": {', "line 2: not valid JSON"),
         (json.dumps(xla_record([2, 1])) + "\n" + json.dumps(xla_record("fast")), "line 2: 'total_time' must be a list"),
         ('{"model": 1, "model": 2}', "key 'model' twice"),
-        ('{"a":' * 5000, "too deeply"),
+        ('{"a":' * 1_000_000, "too deeply"),
         ("a\0b", "not UTF-8"),
         (json.dumps(xla_record([2, 1], model={"model_name": "\ud800"})), "not UTF-8"),
     ],

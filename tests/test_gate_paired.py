@@ -1,5 +1,7 @@
 """The release's statistics, on simulated pairs of processes."""
 
+from dataclasses import replace
+
 import numpy as np
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -89,12 +91,36 @@ def test_an_undecided_geomean_gets_more_pairs_of_every_case():
     assert min(pairs.values()) > LOOKS[0]
 
 
-def test_one_crash_needs_many_more_pairs_and_two_fail():
+def test_one_crash_needs_many_more_pairs_and_more_never_pass():
     def crashing(*numbers):
         return lambda name, side, n: process(name, side, n, status="crashed" if side == "B" and n in numbers else "ok")
 
     assert simulate(crashing(1), cases=1) == ("pass", {"c0": 28})
-    assert simulate(crashing(1, 12), cases=1)[0] == "fail"
+    assert simulate(crashing(1, 12), cases=1)[0] == "inconclusive"
+    assert simulate(crashing(*range(1, 64, 3)), cases=1)[0] == "fail"
+
+
+def test_crashes_that_both_sides_share_neither_fail_a_case_nor_hide_its_slowdown():
+    for factor, expected in ((1, "pass"), (2, "fail")):
+        steady = noisy(0, 0.005, c0=factor)
+
+        def draw(name, side, number, steady=steady):
+            flaky = name == "c0" and number in (1, 2)
+            return process(name, side, number, status="crashed") if flaky else steady(name, side, number)
+
+        assert simulate(draw, cases=2)[0] == expected
+
+
+def test_no_number_of_good_pairs_makes_up_for_a_wrong_output():
+    results = [process("c", side, number) for side in "AB" for number in range(40)]
+    assert answer(judged([*results, process("c", None, 0, status="incorrect")]).checks) == "fail"
+
+
+def test_a_release_that_dropped_to_the_cpu_does_not_stand_for_the_gpu():
+    results = [process("c", side, number) for side in "AB" for number in range(4)]
+    released = replace(process("c", None, 0), device="cuda", hardware="H100")
+    [check] = judged(results, expected=[released]).checks
+    assert (check.state, check.reason) == ("missing", "the baseline measured it on H100, and this release on the CPU")
 
 
 def test_a_case_is_missing_until_the_baseline_is_known_not_to_have_it():

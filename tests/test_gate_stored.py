@@ -105,7 +105,9 @@ def test_a_geomean_can_fail_where_no_case_does(store):
 
 
 def test_samples_that_agree_within_a_run_prove_nothing(store):
-    assert blocked(between(store, [result("only", 1.0)], [result("only", 1.3)])) == [("undecided", "ops/only")]
+    verdict = between(store, [result("only", 1.0)], [result("only", 1.3)])
+    assert blocked(verdict) == [("undecided", "ops/only")]
+    assert "+30.0% (at most" in verdict.blockers[0].reason
 
 
 def test_a_noisy_series_is_undecided_even_where_it_looks_unchanged(store):
@@ -206,6 +208,19 @@ def test_a_candidate_cannot_pass_without_a_case(store, instead, reason):
     assert (verdict.verdict, blocked(verdict)) == ("inconclusive", [("missing", "ops/c0")])
     assert reason in verdict.blockers[0].reason
     assert (verdict.coverage[-1].measured, verdict.coverage[-1].required) == (11, 12)
+
+
+@pytest.mark.parametrize(
+    ("setup", "planned", "expected"),
+    [("failed", "", [("missing", "more")]), ("timeout", "ab", [("missing", "more")]), ("skipped", "", [])],
+)
+def test_what_the_baseline_meant_to_measure_and_did_not_is_no_pass(store, setup, planned, expected):
+    cases = [{"benchmark": name, "params": "{}"} for name in planned]
+    notes = [Note("run", "", {"jobs": [{"suite": "more", "worker": ""}]})]
+    notes += [Note("plan", "more", {"suite": "more", "worker": "", "cases": cases})] if planned else []
+    add(store, "old", [*timings(), result("(setup)", status=setup, suite="more")], *notes)
+    add(store, "new", [*timings(), result("a", 100, suite="more")])
+    assert blocked(judge(store)) == expected
 
 
 def test_comparing_nothing_is_no_pass(store):

@@ -138,6 +138,26 @@ def test_short_steps_are_batched_unless_they_need_a_reset():
     assert calls["stateful"] == 1
 
 
+@pytest.mark.parametrize(("settings", "kept"), [("", True), ('env.MALLOC_PERTURB_ = "0"', False)])
+def test_temporaries_are_not_faulted_in_at_every_call(settings, kept):
+    suite(
+        """
+        import resource
+        @benchmark
+        def temporaries():
+            def step(): return len([bytearray(1 << 20) for _ in range(16)])
+            def faults(): return resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+            step(), step()
+            before = faults()
+            step()
+            return Step(step, metrics=lambda _, count=faults() - before: [Metric("faults", count, "")])
+        """,
+        f"budget = 0.01\n{settings}",
+    )
+    nightbench(*RUN)
+    assert (values("temporaries")["faults"] < 1000) == kept
+
+
 def test_memory_is_the_case_s_own():
     suite("""
         INHERITED = b"x" * (200 << 20)
@@ -173,6 +193,31 @@ def test_cases_share_one_import_where_forking_is_safe_and_no_state(prelude, opti
     """)
     nightbench(*RUN)
     assert len(Path("imports").read_text()) == imports
+
+
+@pytest.mark.parametrize(
+    "start", ["threading.Thread(target=time.sleep, args=[999]).start()", "driver = open('nvidia-uvm', 'w')"]
+)
+def test_an_import_that_claims_the_device_does_not_keep_it_from_the_cases(start):
+    """As a TPU does, the lock admits one process."""
+    suite(
+        f"""
+        import fcntl, threading
+        device = open("device", "w")
+        fcntl.flock(device, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        IMPORTER = os.getpid()
+        {start}
+        @benchmark
+        def f(): return Step(os.getpid, reference=lambda: IMPORTER)
+        """,
+        "samples = 1",
+    )
+    nightbench(*RUN)
+
+
+def test_a_suite_cannot_choose_a_gpu_that_it_does_not_hold():
+    suite("@benchmark\ndef f(): return int", 'env.CUDA_VISIBLE_DEVICES = "3"')
+    assert "a GPU that they do not hold" in nightbench("list", "--python", sys.executable, code=2).stderr
 
 
 DAEMON = """

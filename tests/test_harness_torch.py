@@ -1,9 +1,10 @@
 """What the harness and the experiments know about torch."""
 
 import json
+import subprocess
 from pathlib import Path
 
-from support import built_in_python, commit, nightbench, sql, write
+from support import ROOT, built_in_python, commit, nightbench, sql, write
 
 
 def test_a_suite_that_computes_while_it_is_imported_does_not_hang():
@@ -53,8 +54,8 @@ def test_recompiles_during_timing_are_noticed_and_each_case_has_an_empty_cache()
 
 
 def test_a_bisection_lists_the_operator_that_grew(monkeypatch, tmp_path_factory):
+    packages = next(Path(built_in_python()).parents[1].glob("lib/*/site-packages"))  # while there is still an index
     monkeypatch.setenv("UV_DEFAULT_INDEX", tmp_path_factory.mktemp("index").as_uri())
-    packages = next(Path(built_in_python()).parents[1].glob("lib/*/site-packages"))
     library = "import torch\nx = torch.randn(200_000)\ndef step(): return x{}.sum()"
     good, bad = (commit("repo", {"lib.py": library.format(extra)}) for extra in ("", ".sort().values"))
     write("suite.py", "import lib\nfrom nightbench import benchmark\n@benchmark\ndef work(): return lib.step")
@@ -69,3 +70,29 @@ def test_a_bisection_lists_the_operator_that_grew(monkeypatch, tmp_path_factory)
     )
     found = json.loads(nightbench("bisect", good, bad, "--format", "json").stdout)
     assert (found["culprits"][0]["commit"], found["operators"][0]["operator"]) == (bad, "aten::sort")
+
+
+def test_time_on_a_gpu_counts_once_and_for_the_operator_that_launched_it():
+    script = write(
+        "events.py",
+        """
+        import json, runpy, sys
+        from torch.autograd import DeviceType
+        from torch.autograd.profiler_util import FunctionEvent
+
+        def event(name, start, end, where=DeviceType.CPU, **more):
+            return FunctionEvent(0, name, 0, start, end, use_device="cuda", device_type=where, **more)
+
+        operator, launch = event("aten::mm", 0, 10), event("cudaLaunchKernel", 4, 7)
+        operator.append_cpu_child(launch)
+        request = event("Activity Buffer Request", 0, 50)
+        for claimant in (operator, request):
+            claimant.append_kernel("gemm", 0, 100)
+        events = [operator, launch, request, event("cudaDeviceSynchronize", 10, 150)]
+        events += [event("gemm", 10, 110, DeviceType.CUDA), event("replayed", 110, 150, DeviceType.CUDA)]
+        events += [event("Optimizer.step", 10, 150, DeviceType.CUDA, is_user_annotation=True)]
+        print(json.dumps(runpy.run_path(sys.argv[1])["own_times"](events)))
+        """,
+    )
+    printed = subprocess.check_output([built_in_python(), script, ROOT / "src/nightbench/harness/profiling.py"])
+    assert json.loads(printed) == {"aten::mm": 107, "gemm": 0, "replayed": 40}

@@ -51,6 +51,18 @@ def test_a_file_that_grew_adds_only_its_new_rows(store):
     assert stored(store, "count(*), count(DISTINCT run_id)") == [(5, 3)]
 
 
+def test_two_imports_of_one_file_at_the_same_moment_count_once(store, monkeypatch):
+    write_rows = store.add_query
+
+    def overtaken(*arguments, **options):
+        assert add(Store(store.location), HISTORY) == 3
+        return write_rows(*arguments, **options)
+
+    monkeypatch.setattr(store, "add_query", overtaken)
+    add(store, HISTORY)
+    assert stored(store) == [(1,), (2,), (5e6,)]
+
+
 def test_files_that_overlap_count_once_and_must_agree(store):
     one, same, other = write("1.csv", HISTORY), write("2.csv", HISTORY), write("3.csv", HISTORY.replace(",2,", ",3,"))
     with pytest.raises(InputError, match=r"1\.csv and 3\.csv give different values"):

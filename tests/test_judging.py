@@ -10,7 +10,9 @@ from nightbench.errors import InputError
 from nightbench.experiments.backtest import replay, store_evidence
 from nightbench.experiments.judging import judge_run
 from nightbench.records import Case, Metric, Result, now
+from nightbench.report.findings import cause_lines
 from nightbench.store.findings import load_findings, record_cause, record_decision
+from support import commit, git, write
 
 CONFIRMED = Outcome("confirmed", 1.2, 1.18, 1.22)
 
@@ -90,6 +92,64 @@ def test_a_slower_machine_blames_no_commit_even_for_series_that_were_not_measure
     (finding,) = judgement.grown
     assert not judgement.new
     assert (finding.kind, finding.harmful, finding.cause, len(finding.changes)) == ("machine", False, Cause(), 2)
+
+
+def test_a_step_that_noise_has_misdated_is_not_confirmed_twice(store, judge):
+    (finding,) = judge(store_nights(store, [1.45, 1.22, 1.14, 1.36, 1.18, 1.2, 1.68, 2.42]), answering(CONFIRMED)).new
+    asked = []
+    judge(store_nights(store, [2.76], 8), answering(None, asked))
+    assert (finding.good_run, [suspect.good_run for suspect in asked]) == ("n005", ["n007"])
+
+
+def test_a_return_amid_noise_is_a_recovery_and_no_improvement(store, judge):
+    values = [1.44, 1.07, 1.55, 1.27, 1.33, 1.57, 1.18, 2.64, 3.37, 3.16, 1.51, 1.53, 1.48, 1.3, 1.2, 1.4]
+    for number, value in enumerate(values):
+        judge(store_nights(store, [value], number), answering(CONFIRMED) if number == 7 else None)
+    assert [(one.kind, one.state) for one in load_findings(store)] == [("regression", "recovered")]
+
+
+@pytest.mark.parametrize(
+    ("outcome", "state"),
+    [(Outcome("refuted", 1.0), "recovered"), (Outcome("confirmed", 1.1), "open"), (None, "open")],
+)
+def test_a_fix_that_history_cannot_vouch_for_is_measured_against_the_last_good_run(store, judge, outcome, state):
+    judge(store_nights(store, [1, 3]), answering(Outcome("confirmed", 3)))
+    asked = []
+    assert not judge(store_nights(store, [1.1], 2), answering(outcome, asked)).new
+    assert [suspect.good_run for suspect in asked] == ["n000"]
+    assert [one.state for one in load_findings(store)] == [state]
+
+
+@pytest.mark.parametrize(("outcome", "state"), [(CONFIRMED, "open"), (None, "recovered")])
+def test_a_spell_of_fast_nights_does_not_end_a_regression_that_measuring_still_shows(store, judge, outcome, state):
+    before = [1.0, 1.06, 0.95, 1.05, 0.94, 1.0, 1.07, 0.96, 1.02, 0.95]
+    (finding,) = judge(store_nights(store, [*before, 1.25]), answering(CONFIRMED)).new
+    judge(store_nights(store, before[:6], 11), answering(outcome))
+    assert [(one.id, one.state) for one in load_findings(store)] == [(finding.id, state)]
+
+
+def test_a_machine_cannot_have_changed_before_it_had_a_level(store, judge):
+    assert not judge(store_nights(store, [1, 1, 1.5]), answering(Outcome("machine"))).new
+    assert kinds(judge(store_nights(store, [1, 1, 3], 3), answering(Outcome("machine"))).new) == ["machine"]
+
+
+def test_an_improvement_is_measured_again_too(store, judge):
+    assert not judge(store_nights(store, [*noisy(10), 0.7, 0.7, 0.7]), answering(Outcome("refuted"))).new
+    (finding,) = judge(store_nights(store, [0.7, 0.7], 13), answering(Outcome("confirmed", 0.7))).new
+    assert (finding.kind, finding.confirmed) == ("improvement", True)
+
+
+def test_a_recovery_names_the_revert(store, judge):
+    write("nightbench.toml", 'project.repo = "repo"')
+    good, culprit = (commit("repo", {"lib.py": code}) for code in ("fast = 1", "slow = 1"))
+    store_nights(store, noisy(10), commit=good)
+    (finding,) = judge(store_nights(store, [1.2], 10, commit=culprit), answering(CONFIRMED)).new
+    record_cause(store, finding, Cause(culprits=(Culprit(commit=culprit),)))
+    git("repo", "revert", "--no-edit", culprit)
+    revert, later = git("repo", "rev-parse", "HEAD"), commit("repo", {})
+    (recovered,) = judge(store_nights(store, [1], 11, commit=later)).recovered
+    assert (recovered.cause.reverted_by, recovered.cause.recovered_commit) == (revert, later)
+    assert cause_lines(load_findings(store)[0])[-1] == f"Reverted by commit {revert[:10]}."
 
 
 def test_an_edited_benchmark_shows_as_an_edit(store, judge):

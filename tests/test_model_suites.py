@@ -1,10 +1,12 @@
 """The suites models, xla and thunder, and the backends under them."""
 
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from nightbench.harness import xla
 from nightbench.harness.processor import has_tpu
 from support import ROOT, write
 from torch_support import all_ok, by, configure, contexts, python, run
@@ -81,6 +83,8 @@ LAZY_WORK = """
     import torch
     from nightbench import Metric, Step, benchmark
     from nightbench.harness import xla
+    from nightbench.suites.stepping import model_step
+    from nightbench.suites.workload import Workload
 
     torch_xla = xla.load()
 
@@ -105,6 +109,30 @@ LAZY_WORK = """
     def fallback():
         a = torch.randn(8, 8).to("xla")
         return lambda: torch.lgamma(a)
+
+    @benchmark
+    def checked_without_narrow_products():
+        seen = set()
+
+        class Products(torch.utils._python_dispatch.TorchDispatchMode):
+            def __torch_dispatch__(self, operator, types, args, kwargs=None):
+                if "mm" in str(operator) or "convolution" in str(operator):
+                    seen.add((args[0].device.type, args[0].dtype))
+                return operator(*args, **kwargs or {})
+
+        module = torch.nn.Sequential(torch.nn.Conv1d(4, 4, 1), torch.nn.Linear(4, 4))
+        workload = Workload(module=module, args=(torch.randn(2, 4, 4),)).cast(torch.bfloat16)
+        for step in model_step(workload, "cpu", "train", "xla_lazy"):
+            with Products():
+                step.check()
+            yield Step(step.run, check=lambda: {dtype for device, dtype in seen if device == "cpu"} == {torch.float32})
+
+    @benchmark
+    def starts_xla_in_the_step():
+        def metrics(latency):
+            yield Metric("executions", torch_xla.debug.metrics.metric_data("ExecuteTime")[0], "count")
+
+        return Step(lambda: torch.ones(8).to("xla") * 2, metrics=metrics)
 """
 
 
@@ -112,11 +140,23 @@ def test_xla_timings_contain_the_execution(store):
     """Against XLA's own clock, which holds on a busy machine too. Tracing two products takes microseconds."""
     write("lazy.py", LAZY_WORK)
     configure(lazy={"source": "lazy.py"})
-    metrics = by(run("lazy", environment="torch29"), "benchmark")["products"].metrics
+    found = by(run("lazy", environment="torch29"), "benchmark")
+    all_ok(found.values())
+    assert found["starts_xla_in_the_step"].metrics["executions"] > 3
+    metrics = found["products"].metrics
     assert metrics["executions"] == metrics["calls"] > 3
     assert metrics["latency"] >= metrics["fastest_execution"] > 1e-3
     fallbacks = {case.benchmark: context["fallback_ops"] for case, context in contexts(store).items()}
-    assert fallbacks == {"products": [], "fallback": ["aten::lgamma"]}
+    assert fallbacks == {name: [] for name in found} | {"fallback": ["aten::lgamma"]}
+
+
+@pytest.mark.parametrize(("device", "for_libtpu"), [("CPU", 1), ("TPU", 2)])
+def test_each_xla_flag_goes_to_the_library_that_knows_it(device, for_libtpu, monkeypatch):
+    monkeypatch.setattr(os, "environ", {"PJRT_DEVICE": device})
+    flags = ["--xla_tpu_enable_flash_attention=true", "--xla_enable_async_all_gather=true", "--xla_dump_to=dump"]
+    xla.add_flags(" ".join(flags))
+    assert os.environ["LIBTPU_INIT_ARGS"].split() == flags[:for_libtpu]
+    assert os.environ["XLA_FLAGS"].split() == flags[for_libtpu:]
 
 
 def test_xla_reports_its_metrics_its_device_and_takes_flags(store, tmp_path):

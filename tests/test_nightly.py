@@ -35,7 +35,12 @@ def test_nights_store_results_then_confirm_and_bisect_a_regression():
     write("suite.py", SUITE)
     write(
         "nightbench.toml",
-        'project.repo = "repo"\nenvironments.main = {}\nsuites.s = {source = "suite.py", budget = 0.01}',
+        """
+        project.repo = "repo"
+        environments.main = {}
+        suites.s = {source = "suite.py", budget = 0.01}
+        detect.ignore_metrics = ["latency"]  # an empty step's time is all noise, and slow to clear
+        """,
     )
     commit("repo", {"lib.py": "COST = 1"})
     first = nightbench("nightly")

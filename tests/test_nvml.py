@@ -30,7 +30,7 @@ def watch(monkeypatch):
 
         return read
 
-    def watch(throttling=(0,), processes=(1,), utilization=(0,), energy=()):
+    def watch(throttling=(0,), processes=(1,), utilization=(0,), energy=(), **functions):
         binding = SimpleNamespace(
             NVMLError=NVMLError,
             NVML_CLOCK_SM=1,
@@ -40,11 +40,12 @@ def watch(monkeypatch):
             nvmlDeviceGetHandleByUUID=str,
             nvmlDeviceGetClockInfo=reader([1980, 2619, 1755, 2619]),
             nvmlDeviceGetTemperature=reader([]),
-            nvmlDeviceGetCurrentClocksThrottleReasons=reader(list(throttling)),
+            nvmlDeviceGetCurrentClocksEventReasons=reader(list(throttling)),
             nvmlDeviceGetComputeRunningProcesses=reader(list(processes), range),
             nvmlDeviceGetUtilizationRates=reader(list(utilization), lambda percent: SimpleNamespace(gpu=percent)),
             nvmlDeviceGetTotalEnergyConsumption=reader(list(energy)),
         )
+        vars(binding).update(functions)
         monkeypatch.setitem(sys.modules, "pynvml", binding)
         monitor = nvml.Monitor()
         monitor.observe()
@@ -77,6 +78,35 @@ def test_a_power_cap_an_idle_neighbour_and_our_own_fading_load_disturb_nothing(w
 )
 def test_a_disturbance_is_named(watch, readings, reason):
     assert watch(**readings).conditions()[1] == reason
+
+
+def test_an_older_driver_is_read_through_the_older_functions(watch):
+    def mismatch(*_):
+        raise RuntimeError("the binding is newer than the driver")
+
+    seen, _ = watch(
+        nvmlDeviceGetComputeRunningProcesses=mismatch,
+        nvmlDeviceGetCurrentClocksEventReasons=mismatch,
+        nvmlDeviceGetCurrentClocksThrottleReasons=lambda handle: 0x4,
+        nvmlDeviceGetTemperature=lambda handle, sensor: 60,
+    ).conditions()
+    assert (seen["throttling"], seen["temperature_celsius"]) == (["power cap"], [60, 60])
+    assert "other_processes" not in seen
+
+
+def test_a_partition_has_its_board_s_clocks_but_not_its_energy(watch, monkeypatch):
+    def energy(handle):
+        if handle != "GPU-1":
+            raise NVMLError("Invalid Argument")
+        return next(counter)
+
+    counter = itertools.count(1)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-1")
+    monitor = watch(
+        nvmlDeviceGetDeviceHandleFromMigDeviceHandle={"MIG-1": "GPU-1"}.get, nvmlDeviceGetTotalEnergyConsumption=energy
+    )
+    assert monitor.conditions()[0]["sm_clock_mhz"] == [1755, 1980]
+    assert monitor.joules(lambda: None) is None
 
 
 def test_energy_is_in_joules_for_one_call_where_the_driver_has_it(watch):

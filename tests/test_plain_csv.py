@@ -102,6 +102,18 @@ def test_optional_columns_and_directions():
     assert len({row["run_id"] for row in rows}) == 1
 
 
+def test_a_name_that_means_a_gain_is_higher_unless_the_file_says_otherwise():
+    cells = ["x,speedup,", "tps,decode,", "%,top1_accuracy,", "%,accuracy_loss,", "x,speedup,lower", "s,flops_time,"]
+    rows = "".join(f"2024-01-01,b{index},2,{cell}\n" for index, cell in enumerate(cells))
+    found = read_text(f"timestamp,benchmark,value,unit,metric,better\n{rows}")
+    assert [row["better"] for row in found] == ["higher"] * 3 + ["lower"] * 3
+
+
+def test_a_repeat_that_worked_makes_up_for_a_crash_but_not_for_a_wrong_output():
+    rows = read_text(HEADER + "".join(f"2024-01-01,{cell},s\n" for cell in ("a,crash", "a,1", "b,incorrect", "b,1")))
+    assert [(row["status"], row["value"]) for row in rows] == [("ok", 1), ("incorrect", None)]
+
+
 def test_repeats_are_samples_unless_an_unknown_column_tells_them_apart():
     text = "timestamp,benchmark,value,unit,size\n2024-01-01,a,1,s,8\n2024-01-01,a,3,s,9\n"
     with pytest.raises(InputError, match=r"line 3: .*--param size"):
@@ -128,6 +140,9 @@ def test_a_files_name_is_not_a_pattern():
         ("TFLOPS", "FLOP/s", 1e12),
         ("ms/token", "s/tokens", 1e-3),
         ("m", "m", 1),
+        ("tokens/sec/GPU", "tokens/GPU/s", 1),
+        ("TFLOPS/GPU", "FLOP/GPU/s", 1e12),
+        ("TFLOPS/s", "FLOP/s", 1e12),
     ],
 )
 def test_units(text, base, size):

@@ -133,6 +133,14 @@ def test_a_side_that_cannot_be_imported(store):
     assert "no kernels" in verdict.why
 
 
+def test_a_suite_that_only_the_candidate_skips_is_missing(store):
+    write("ops.py", "    import lib, nightbench\n    if not lib.FAST: raise nightbench.Skip('no kernels')" + SUITE)
+    for name, fast in (("with", True), ("without", False)):
+        tag(name, {"lib.py": f"FAST = {fast}\ndef work(): pass"})
+    [check] = release(store, "without", "with").blockers
+    assert (check.state, check.name, check.reason) == ("missing", "ops/work", "skipped: no kernels")
+
+
 def test_a_spent_budget_is_inconclusive_until_the_release_is_resumed(store):
     tag("v1", library())
     tag("v2", {})

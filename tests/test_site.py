@@ -2,6 +2,10 @@
 
 import json
 import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import fsspec
@@ -57,6 +61,13 @@ def test_the_command_prints_the_page(store, tmp_path):
     assert is_whole("my site")
 
 
+def test_a_build_does_not_wait_for_pandas(store):
+    add_night(store, 0, [measured(MATMUL, 0.01)])
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "nightbench", "report"], capture_output=True)
+    assert done.returncode == 0
+    assert b"pandas" not in done.stderr
+
+
 def test_rebuilds_remove_their_own_old_files_and_no_others(store):
     theirs = [
         "site/CNAME",
@@ -73,6 +84,23 @@ def test_rebuilds_remove_their_own_old_files_and_no_others(store):
     assert [Path(name).read_text() for name in theirs] == ["mine"] * 4
     assert len(list(Path("site").glob("*/catalog-*"))) == 2
     assert is_whole("site")
+
+
+def test_a_rebuild_reads_the_samples_of_changed_runs_alone_and_equals_a_fresh_build(store, monkeypatch):
+    runs = [add_night(store, days_ago, [measured(MATMUL, 0.01 + days_ago)]) for days_ago in (2, 1)]
+    build_site(configured(), store, "first")
+    store.add(runs[1], replace(measured(MATMUL, 0.5), log="again", attempt=2))
+    asked, samples = [], overview.samples
+    monkeypatch.setattr(overview, "samples", lambda connection, some: asked.extend(some) or samples(connection, some))
+    build_site(configured(), store, "second")
+    assert [run.id for run in asked] == [runs[1].id]
+    add_night(store, 0, [measured(Case("a", "sorts_first"), 1.0)])
+    build_site(configured(), store, "cached")
+    assert len(list(store.cache("site").iterdir())) == 3
+    shutil.rmtree(store.cache("site"))
+    build_site(configured(), store, "fresh")
+    cached, fresh = ({path.name for path in Path(name).glob("*/details-*")} for name in ("cached", "fresh"))
+    assert cached == fresh
 
 
 def test_someone_elses_page_is_never_replaced(store):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from nightbench.analysis.findings import Cause, Culprit, Decision, OperatorGrowth, PackageChange
 from nightbench.errors import InputError
-from nightbench.records import Case, now
+from nightbench.records import Case, Note, Run, now
 from nightbench.report import slack_client
 from nightbench.report.notifying import send_pending
 from nightbench.report.slack_blocks import Bold, Code, Message, Owner
@@ -236,6 +236,39 @@ def test_news_for_a_channel_that_cannot_be_reached_goes_to_the_default_one(team)
     team.configure("", SUITES.replace("#kernels", "#gone"))
     raise_findings(team.store, a_finding("f1", KERNEL))
     assert [message.channel for message in team.send()] == ["perf"]
+
+
+def test_news_for_a_channel_that_only_admins_may_write_to_goes_to_the_default_one(bot):
+    bot.configure("", SUITES)
+    raise_findings(bot.store, a_finding("f1", KERNEL))
+    bot.slack.fail("restricted_action_read_only_channel")
+    assert [message.channel for message in bot.send()] == ["perf"]
+
+
+def test_broken_cases_are_trouble_only_if_no_finding_tells_of_them(bot):
+    other = Case("attention", "softmax")
+
+    def night(days_ago, *results):
+        run = add_night(bot.store, days_ago, results)
+        record_troubles(bot.store, [Trouble(f"{run.id}:broken", "broken", "cases broke", run.id, "attention")])
+        return ["cases broke" in message.text for message in bot.send()]
+
+    finding = raise_findings(bot.store, a_finding(kind="incorrect", reason="incorrect", days_ago=5))
+    assert night(4, failed(MATMUL), measured(other, 1)) == [False]
+    assert night(3, failed(MATMUL), measured(other, 1)) == []
+    assert night(2, failed(MATMUL), failed(other)) == [True]
+    back = now() - timedelta(days=1)
+    bot.store.add(None, *recovery_notes(finding.id, [replace(finding.changes[0], recovered_at=back)]))
+    assert night(0, failed(MATMUL), measured(other, 1)) == [True, False]
+
+
+def test_broken_cases_wait_for_their_run_to_be_judged(bot):
+    run = Run.begin("nightly")
+    bot.store.add(run, failed(MATMUL))
+    record_troubles(bot.store, [Trouble("t", "broken", "cases broke", run.id, "attention")])
+    assert bot.send() == []
+    bot.store.add(run, Note("judged", run.id, {"rows": 1, "new": [], "grown": [], "recovered": [], "refuted": []}))
+    assert len(bot.send()) == 1
 
 
 def test_a_resumed_release_posts_its_new_verdict(bot):

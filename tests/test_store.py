@@ -6,15 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import HealthCheck, example, given, settings
+from hypothesis import strategies as st
 
 import nightbench as api
 from nightbench.errors import StoreError
 from nightbench.paths import cache_folder
 from nightbench.records import Case, Metric, Note, Result, Run, now
-from nightbench.store import Store
+from nightbench.store import Store, index
+from nightbench.store.index_file import IndexFile
 from support import nightbench, sql, wait_until
 
 
@@ -31,6 +35,12 @@ def rows(store, query="SELECT benchmark, value FROM results ORDER BY ALL"):
 
 def files(store, folder):
     return sorted(Path(store.location, folder).rglob("*.parquet"))
+
+
+@pytest.fixture
+def settling(monkeypatch):
+    """Each run that has ended moves to the index's large file at once."""
+    monkeypatch.setattr(index, "MOST_RECENT_BYTES", 0)
 
 
 @pytest.fixture(params=["odd [folder]'s*", "memory://"])
@@ -122,7 +132,7 @@ def test_sigkill_during_a_write_loses_no_finished_case(store):
     assert finished <= len(rows(store)) <= finished + 1
 
 
-def test_readers_see_a_growing_history_while_others_write_and_seal(store):
+def test_readers_see_a_growing_history_while_others_write_and_seal(store, settling):
     command = [sys.executable, "-c", WRITER, store.location, "60", "10"]
     writers = [subprocess.Popen(command, stdout=subprocess.DEVNULL) for _ in range(2)]
 
@@ -164,6 +174,71 @@ def test_the_cache_reads_only_what_is_new(store):
         assert connection.execute("SELECT count(*) FROM results").fetchone() == (2,)
 
 
+def test_a_new_record_leaves_the_settled_index_alone(store, monkeypatch):
+    old = Run.begin("run")
+    store.add(old, result("old"))
+    store.seal(old.id)
+    with monkeypatch.context() as patch:
+        patch.setattr(index, "MOST_RECENT_BYTES", 0)
+        rows(store)
+    (settled,) = store.cache().glob("*settled*")
+    written = settled.stat().st_mtime_ns
+    store.add(Run.begin("run"), result("new"))
+    assert rows(store) == [("new", 1.0), ("old", 1.0)]
+    assert settled.stat().st_mtime_ns == written
+    store.add(old, result("old", 2.0, attempt=2))
+    assert rows(store) == [("new", 1.0), ("old", 2.0)]
+
+
+STEPS = st.tuples(st.sampled_from(["add", "import", "seal", "delete"]), st.sampled_from("ab"), st.booleans())
+
+
+@settings(max_examples=3, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(STEPS, min_size=5, max_size=5))
+@example([("import", "a", True), ("add", "a", False), ("seal", "a", False), ("add", "b", True), ("delete", "a", False)])
+def test_an_index_that_grew_step_by_step_equals_a_new_one(tmp_path_factory, monkeypatch, steps):
+    store, started = Store(tmp_path_factory.mktemp("store")), now()
+    everything = "FROM measurements UNION ALL BY NAME FROM runs ORDER BY ALL"
+    for attempt, (action, name, settle) in enumerate(steps, 1):
+        monkeypatch.setattr(index, "MOST_RECENT_BYTES", 0 if settle else 1 << 30)
+        if action == "add":
+            store.add(Run(id=name, timestamp=started, origin="run"), result(attempt=attempt))
+        elif action == "import":
+            case = "'suite' AS suite, 'matmul' AS benchmark, '{\"size\":2}' AS params, 'H100' AS hardware"
+            store.add_query(duckdb.connect(), f"SELECT unnest(['a', 'b']) AS run_id, {case}, {attempt} AS attempt")
+        elif action == "seal":
+            store.seal(name)
+        elif sealed := files(store, "sealed"):
+            sealed[0].unlink()
+        grown = rows(store, everything)
+    index.discard(store.cache())
+    assert grown == rows(store, everything)
+
+
+def test_an_index_that_is_damaged_inside_is_made_again(store, monkeypatch):
+    store.add(Run.begin("run"), result("a"))
+    rows(store)
+    store.add(Run.begin("run"), result("b"))
+    cover = IndexFile.cover
+
+    def unless_old(self, names):
+        if self.files:
+            raise duckdb.IOException("Corrupt database file")
+        cover(self, names)
+
+    monkeypatch.setattr(IndexFile, "cover", unless_old)
+    assert len(rows(store)) == 2
+
+
+def test_samples_can_be_read_after_their_run_was_sealed(store):
+    run = Run.begin("run")
+    store.add(run, result())
+    with store.connect(samples=True) as connection:
+        store.seal(run.id)
+        for view in ("samples", index.samples_of(connection, [run.id])):
+            assert connection.execute(f"SELECT samples FROM {view}").fetchall() == [([1.0, 1.0],)]
+
+
 def test_a_damaged_file_is_named(store):
     store.add(Run.begin("run"), result())
     (file,) = files(store, "open")
@@ -202,6 +277,10 @@ def test_sql_and_python_read_the_same_rows(store):
 def test_sql_refuses_anything_but_one_query(query):
     nightbench("sql", query, code=2)
     assert list(Path().iterdir()) == []
+
+
+def test_json_never_drops_a_column():
+    assert "named 'x'" in nightbench("sql", "SELECT 1 AS x, 2 AS x", "--format", "json", code=2).stderr
 
 
 def test_sql_can_pivot(store):

@@ -133,6 +133,15 @@ def test_a_bad_setting_is_named(line, message):
         load_config(write("nightbench.toml", f"[fleet]\n{line}"))
 
 
+def test_a_schedule_that_only_prefect_refuses_is_named_before_anything_is_deployed(store):
+    from nightbench.deployments.definitions import deploy
+
+    file = write("nightbench.toml", 'fleet.schedule = "0 2 * * 5L"')
+    with pytest.raises(InputError, match=r"fleet\.schedule"):
+        deploy(load_config(file), file)
+    assert not Path(store.location).exists()
+
+
 def test_a_kind_has_one_spelling():
     assert kind_of(" H100 + gpu") == "gpu+h100"
     with pytest.raises(InputError, match="not a worker's tag"):
@@ -191,19 +200,16 @@ def test_systemd_accepts_the_service_files(service):
     assert (done.returncode, [line for line in done.stderr.splitlines() if str(unit) in line]) == (0, [])
 
 
-def test_the_server_repeats_a_request_that_its_database_refused():
-    from nightbench.deployments.application import repeating
+@pytest.mark.parametrize(
+    ("origin", "status"), [("", 200), ("http://localhost:4200", 200), ("https://site.invalid", 403), ("null", 403)]
+)
+def test_a_server_without_a_password_refuses_other_websites(origin, status):
+    from starlette.responses import Response
 
-    bodies = []
-
-    async def refusing_twice(scope, receive, send):
-        bodies.append((await receive())["body"])
-        await send({"type": "http.response.start", "status": 503 if len(bodies) < 3 else 201})
-        await send({"type": "http.response.body", "body": b"%d" % len(bodies)})
+    from nightbench.deployments.application import refusing_websites
 
     async def post():
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(repeating(refusing_twice))) as client:
-            return await client.post("http://127.0.0.1/", content=b"run")
+        async with httpx.AsyncClient(transport=httpx.ASGITransport(refusing_websites(Response()))) as client:
+            return await client.post("http://127.0.0.1/", headers={"Origin": origin} if origin else {})
 
-    response = asyncio.run(post())
-    assert (response.status_code, response.text, bodies) == (201, "3", [b"run"] * 3)
+    assert asyncio.run(post()).status_code == status

@@ -41,7 +41,7 @@ jobs:
       fail-fast: false
       matrix:
         device: ${{ fromJSON(needs.choose.outputs.devices) }}
-    runs-on: [self-hosted, "${{ matrix.device }}"] # with nightbench installed
+    runs-on: [self-hosted, "${{ matrix.device }}"] # with nightbench, jq and gh installed
     timeout-minutes: 120
     permissions:
       contents: read
@@ -64,8 +64,13 @@ jobs:
         if: ${{ !cancelled() }}
         env:
           GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
           NUMBER: ${{ github.event.pull_request.number }}
+        # GitHub refuses a summary over 1 MiB, and a comment over 65,536 characters.
         run: |
-          test -s "$RUNNER_TEMP/comparison.md" || exit 0
-          cat "$RUNNER_TEMP/comparison.md" >>"$GITHUB_STEP_SUMMARY"
-          gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/comparison.md"
+          cd "$RUNNER_TEMP"
+          test -s comparison.md || exit 0
+          head -c 1000000 comparison.md >>"$GITHUB_STEP_SUMMARY"
+          head -c 65000 comparison.md >comment.md
+          cmp -s comparison.md comment.md || printf '\n\nThe summary of the workflow run has more.\n' >>comment.md
+          gh pr comment "$NUMBER" --body-file comment.md

@@ -26,10 +26,12 @@ jobs:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - uses: actions/checkout@v5 # for nightbench.toml, whose `store` must lie outside the checkout
+      - uses: actions/checkout@v5 # for nightbench.toml
         with:
           persist-credentials: false
       - run: nightbench report --output _site
+        env:
+          NIGHTBENCH_STORE: ${{ vars.NIGHTBENCH_STORE }} # unless nightbench.toml names one outside the checkout
       - uses: actions/upload-pages-artifact@v4
         with:
           path: _site

@@ -41,10 +41,11 @@ jobs:
         # nightbench.toml has repo = "." under [project]. Only a pass exits with 0.
         run: |
           git check-ref-format "refs/tags/$VERSION"
+          test -z "$(git tag --list -- "$VERSION")" || { echo "::error::The tag exists already."; exit 1; }
           nightbench release "$GITHUB_SHA" --label="$VERSION" ${BASELINE:+"--baseline=$BASELINE"} --output "$RUNNER_TEMP/gate"
-      - name: Show the report
+      - name: Show the report # of which GitHub takes 1 MiB
         if: ${{ !cancelled() }}
-        run: test ! -f "$RUNNER_TEMP/gate/gate.md" || cat "$RUNNER_TEMP/gate/gate.md" >>"$GITHUB_STEP_SUMMARY"
+        run: test ! -f "$RUNNER_TEMP/gate/gate.md" || head -c 1000000 "$RUNNER_TEMP/gate/gate.md" >>"$GITHUB_STEP_SUMMARY"
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, Literal
 
 Status = Literal["ok", "failed", "crashed", "timeout", "oom", "incorrect", "skipped"]
@@ -20,6 +21,7 @@ DeviceKind = Literal["cpu", "cuda", "tpu"]
 Params = Mapping[str, str | int | float | bool | None]
 
 BROKEN: tuple[Status, ...] = ("failed", "crashed", "timeout", "oom", "incorrect")
+SIDES = ("A", "B")  # of a comparison
 LATENCY = "latency"
 COMPILE_TIME = "compile_time"
 WARM_COMPILE_TIME = "warm_compile_time"
@@ -51,7 +53,7 @@ class Case:
         """The case of a row in the store."""
         return cls(suite, benchmark, json.loads(params))
 
-    @property
+    @cached_property
     def key(self) -> tuple[str, str, str]:
         return self.suite, self.benchmark, encode_params(self.params)
 

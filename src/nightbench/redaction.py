@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterable
 
 # `git@` in an SSH address is a user name that everyone shares, and the address does not work without it.
-_CREDENTIALS = re.compile(r"(?<=://)(?!git@)[^/\s]*@")
+# A quotation mark ends a URL in JSON, where an @ may follow in the next string.
+_CREDENTIALS = re.compile(r'(?<=://)(?!git@)[^/\s"]*@')
 _SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|WEBHOOK|HEARTBEAT_URL|(API|ACCESS)_KEY|AUTH_STRING)(_|$)", re.I)
 _SHORTEST_SECRET = 8  # shorter values, such as "1" or "true", would mask ordinary text
 

@@ -8,8 +8,10 @@ over every case and metric, and over every time that the pairs are looked at, so
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean, median, stdev
+from statistics import fmean, median
 from typing import Literal
+
+lazy from scipy.special import stdtrit
 
 from nightbench.records import BROKEN, COMPILE_TIME, LATENCY, Better, Case, Metric, Result, Status
 
@@ -17,7 +19,7 @@ Verdict = Literal["worse", "better", "same", "unknown"]
 
 LOOKS = (4, 6, 8, 11, 15, 20, 28, 40, 64)  # the numbers of pairs at which sampling may stop
 FALSE_RATE = 0.01  # of any false `worse` in one invocation
-_INTERRUPTED = 1.2  # over the lower quartile: well above a quiet machine's scatter, and below one lost time slice
+_INTERRUPTED = 2.0  # over the lower quartile: as when one side has to share its core
 TIMES_TO_BREAK = 2  # one crash can be chance
 # A CPU's resident memory wobbles by this much, and nobody cares about less on a GPU.
 MEMORY_FLOOR = 2 << 20
@@ -45,6 +47,7 @@ class Comparison:
     high: float | None = None
     pairs: int = 0
     logs: tuple[float, ...] = ()  # of each pair's ratio
+    a_samples: tuple[float, ...] = ()
     verdict: Verdict = "unknown"
     a_status: Status | None = "ok"  # None where the side was never measured
     b_status: Status | None = "ok"
@@ -66,13 +69,16 @@ class Comparison:
 
 def interval(logs: Sequence[float], tests: int) -> tuple[float, float]:
     """Bounds on the mean of the pairs' log ratios. The extra look is the one when the budget runs out."""
-    from scipy.special import stdtrit
-
     if len(logs) < 2:
         return -math.inf, math.inf
     tail = FALSE_RATE / tests / (len(LOOKS) + 1)
-    half = -float(stdtrit(len(logs) - 1, tail)) * stdev(logs) / math.sqrt(len(logs))
+    half = -float(stdtrit(len(logs) - 1, tail)) * standard_error(logs)
     return fmean(logs) - half, fmean(logs) + half
+
+
+def standard_error(logs: Sequence[float]) -> float:
+    """Of the mean. statistics.stdev works in fractions, which is slow."""
+    return math.dist(logs, [fmean(logs)] * len(logs)) / math.sqrt(len(logs) * (len(logs) - 1))
 
 
 def fewest_pairs_for_a_change(tests: int) -> int:
@@ -187,6 +193,7 @@ def _compare_metric(
     unit, better = values[0][0].unit, values[0][0].direction
     level_a, level_b = (median(pair[side].value for pair in values) for side in (0, 1))
     known = replace(blank, metric=name, unit=unit, better=better, a=level_a, b=level_b, pairs=len(logs))
+    known = replace(known, a_samples=tuple(sample for first, _ in values for sample in first.samples))
     if not all(map(math.isfinite, logs)):
         # A sign test: every pair must have moved the same way.
         moves = {(second.value > first.value) - (second.value < first.value) for first, second in values}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from nightbench.analysis.detection_shape import Shape, fit_shape
-from nightbench.analysis.detection_steps import Alarms, sudden_changes
+from nightbench.analysis.detection_steps import FEWEST_PAST, Alarms, sudden_changes
 from nightbench.analysis.detection_window import POINTS, STREAK, Window
 from nightbench.analysis.findings import Anchor, Suspect
 from nightbench.analysis.history import Flags, Floats, History, Indices
@@ -45,8 +45,10 @@ def _against_anchor(window: Window, anchored: Floats, settings: DetectConfig) ->
     """How far three quarters of the last points are from the anchor, where 1 is far enough."""
     recent = window.costs[:, -ANCHOR_POINTS:] - anchored[:, None]
     distance = np.maximum(quantile(recent, 0.25), -quantile(recent, 0.75))
-    jumps = window.jumps(0.9)  # high enough to take in a second mode
-    needed = np.maximum(np.log1p(settings.min_drift), _DRIFT_JUMPS * settings.strictness * jumps)
+    needed = np.full(len(distance), np.log1p(settings.min_drift))
+    far = np.flatnonzero(distance >= needed)
+    jumps = window.take(far).jumps(0.9)  # high enough to take in a second mode
+    needed[far] = np.maximum(needed[far], _DRIFT_JUMPS * settings.strictness * jumps)
     return np.where(window.current[:, -ANCHOR_POINTS - 1], distance / needed, 0)
 
 
@@ -81,6 +83,7 @@ def _describe(
             drifted_until=runs[-STREAK].timestamp if gradual else None,
             certain=bool(alarms.certain[place] and onset <= POINTS - STREAK),
             score=float(alarms.score[place]),
+            young=columns[-FEWEST_PAST - 1] < 0,
             edited=not gradual and 0 != old_code != new_code != 0,
             span=(runs[earliest].timestamp, runs[-1 if gradual else shape.latest[place]].timestamp),
         )
@@ -92,7 +95,8 @@ def _shape(window: Window, alarms: Alarms) -> tuple[Shape, Flags]:
     gap = median(np.where(np.arange(POINTS) >= POINTS - alarms.streak[:, None], costs, np.nan)) - alarms.old
     at_level = window.current.sum(axis=1) - 1
     longest = np.where(alarms.streak == ANCHOR_POINTS, at_level, np.minimum(alarms.streak + _ONSET_SLACK, at_level))
-    return fit_shape((costs - alarms.old[:, None]) / np.where(gap == 0, 1, gap)[:, None], longest), gap > 0
+    progress = (costs - alarms.old[:, None]) / np.where(gap == 0, 1, gap)[:, None]
+    return fit_shape(progress, longest, ~alarms.certain), gap > 0
 
 
 def _before_and_after(window: Window, shape: Shape) -> tuple[Floats, Floats]:

@@ -27,11 +27,11 @@ class Cases:
 
     def __init__(self, history: History, plans: Mapping[str, Plan]) -> None:
         self._runs, self._plans = history.runs, plans
-        self.rows: dict[Series, int] = {}
-        rows = np.array([self.rows.setdefault(one.whole_case, len(self.rows)) for one in history.series], np.intp)
-        self._cases = list(self.rows)
         # The history is sorted, so a case's series are neighbours. A case with any measurement is ok.
-        firsts = np.flatnonzero(np.diff(rows, prepend=-1))
+        series = history.series
+        firsts = np.array([row for row, one in enumerate(series) if not row or one[:4] != series[row - 1][:4]], np.intp)
+        self._cases = [series[row].whole_case for row in firsts.tolist()]
+        self.rows = {case: row for row, case in enumerate(self._cases)}
         measured = np.logical_or.reduceat(history.statuses == _OK, firsts, axis=0)
         self._statuses = np.where(measured, _OK, np.maximum.reduceat(history.statuses, firsts, axis=0))
 

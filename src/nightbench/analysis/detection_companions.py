@@ -29,7 +29,7 @@ class Shared(NamedTuple):
     disagreement: Floats  # among the companions
     unrest: Floats  # the log of how far the whole pool strayed in that run, over how far it usually does
 
-    def take(self, places: Indices) -> "Shared":
+    def take(self, places: Indices) -> Shared:
         return Shared(*(array[places] for array in self))
 
 
@@ -48,7 +48,8 @@ def shared_movement(window: Window, pools: Indices, places: Indices) -> Shared:
 
 
 def _within(pool: Window, asked: Indices) -> Shared:
-    runs, columns = np.unique(pool.columns, return_inverse=True)
+    runs = np.flatnonzero(np.bincount(pool.columns.ravel() + 1)) - 1
+    columns = np.searchsorted(runs, pool.columns)
     by_run = np.full((len(columns), len(runs)), np.nan)
     np.put_along_axis(by_run, columns, pool.deviations, axis=1)
     seen = np.stack([at_columns(by_run[one], columns[asked]) for one in _nearest(by_run, columns, asked).T], axis=-1)

@@ -19,8 +19,11 @@ class Shape(NamedTuple):
     latest: Indices
 
 
-def fit_shape(progress: Floats, longest: Indices) -> Shape:
-    """`progress` is 0 at the old level and 1 at the new. A step has at most `longest` points after it."""
+def fit_shape(progress: Floats, longest: Indices, unproven: Flags) -> Shape:
+    """`progress` is 0 at the old level and 1 at the new. A step has at most `longest` points after it.
+
+    An `unproven` change that came mostly with the last point is a step, however the noise before it leant.
+    """
     present = np.isfinite(progress)
     points = np.arange(progress.shape[1])
     elapsed = points[:, None] - points + 1  # by point and onset
@@ -38,6 +41,7 @@ def fit_shape(progress: Floats, longest: Indices) -> Shape:
     variance = np.minimum(step, slope) / np.maximum(present.sum(axis=1) - 2, 1) + 1e-9
     jump = jumps[np.arange(len(jumps)), step_errors.argmin(axis=1)]
     gradual = np.isfinite(slope) & ((slope + _SLOPE_MARGIN * variance < step) | (jump < _LEAST_STEP_SHARE))
+    gradual &= ~(unproven & (progress[:, -1] - progress[:, -2] >= _LEAST_STEP_SHARE * progress[:, -1]))
     errors = np.where(gradual[:, None], slope_errors, step_errors)
     plausible = errors <= (errors.min(axis=1) + _PLAUSIBLE * variance)[:, None]
     return Shape(gradual, errors.argmin(axis=1), plausible.argmax(axis=1), points[-1] - plausible[:, ::-1].argmax(1))

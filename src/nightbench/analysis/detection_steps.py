@@ -25,7 +25,7 @@ _CROWD_DISCOUNT = 0.65  # once a crowd has surely moved, a series probably has t
 _CLEAN_SHARE = 0.6
 _ALIKE = 1.5  # the most by which the quartiles of like steps differ
 
-_FEWEST_PAST = 3  # with fewer points behind it, only measuring again can tell a change from noise
+FEWEST_PAST = 3  # with fewer points behind it, only measuring again can tell a change from noise
 _YOUNG_LEVEL = 6  # points
 _YOUNG_MARGIN = 1.5
 _SHORT_HISTORY = 8
@@ -41,7 +41,7 @@ class Alarms(NamedTuple):
     old: Floats  # the cost that it has left
     movement: Floats  # for each point, what the test put down to the companions
 
-    def take(self, places: Indices) -> "Alarms":
+    def take(self, places: Indices) -> Alarms:
         return Alarms(
             self.score[places], self.certain[places], self.streak[places], self.old[places], self.movement[places]
         )
@@ -73,7 +73,7 @@ def sudden_changes(window: Window, pools: Indices, settings: DetectConfig, *, lo
         if streak in _ENOUGH:
             enough = _ENOUGH[streak] * settings.strictness * np.where(step > 0, 1, _GOOD_NEWS)
             certain = _convicted(own / enough, raw / enough, step, pools, places, streak)
-            certain &= (past >= _FEWEST_PAST) & _level_is_known(part, step, streak)
+            certain &= (past >= FEWEST_PAST) & _level_is_known(part, step, streak)
         suspicious = odds >= _SUSPICIOUS.get(streak, np.inf)
         if streak == 1:
             suspicious |= (past < _SHORT_HISTORY) & (step >= _SHORT_HISTORY_CHANGE)

@@ -86,10 +86,12 @@ def window_at(
 
 def _later(flags: Flags) -> Indices:
     """How many flags come after each point."""
-    return np.asarray(np.cumsum(flags[:, ::-1], axis=1)[:, ::-1] - flags)
+    later, rows = np.zeros(flags.shape, np.intp), np.flatnonzero(flags.any(axis=1))
+    later[rows] = np.cumsum(flags[rows, ::-1], axis=1)[:, ::-1] - flags[rows]
+    return later
 
 
-def _levels(costs: Floats, starts: Indices, age: Indices, current: Flags) -> Floats:
+def _levels(costs: Floats, starts: NDArray[np.int8], age: Indices, current: Flags) -> Floats:
     """The median of each point's level. The newest points are on trial, and have no say in the present one."""
     on_trial = np.minimum(STREAK, current.sum(axis=1) - 1)
     settled = current & (np.arange(POINTS) < POINTS - on_trial[:, None])

@@ -29,7 +29,7 @@ class Series(NamedTuple):
         return Case.decode(self.suite, self.benchmark, self.params)
 
     @property
-    def whole_case(self) -> "Series":
+    def whole_case(self) -> Series:
         return Series(self.suite, self.benchmark, self.params, self.hardware, "")
 
 
@@ -88,6 +88,7 @@ class Suspect(Change):
     kind: Kind
     certain: bool  # whether the detector raises it on history alone
     score: float = 0.0  # the strength of the evidence, for ranking
+    young: bool = False  # whether the series has too few earlier points to have had a level
     edited: bool = False  # whether the benchmark's own code differs between the good run and tonight's
     span: tuple[datetime, datetime] | None = None  # noise leaves it open when, after the first and up to the second
 
@@ -134,6 +135,8 @@ class Cause:
     culprits: tuple[Culprit, ...] = ()
     operators: tuple[OperatorGrowth, ...] = ()
     remark: str | None = None  # such as why a bisection named nothing
+    recovered_commit: str | None = None
+    reverted_by: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,11 +215,11 @@ class Finding:
             return "accepted"
         return "muted" if last.until and moment < last.until else "open"
 
-    def with_changes(self, changes: Sequence[Change]) -> "Finding":
+    def with_changes(self, changes: Sequence[Change]) -> Finding:
         """With these series added, or brought up to date."""
         return replace(self, changes=tuple({c.series: c for c in (*self.changes, *changes)}.values()))
 
-    def with_recovered(self, series: Collection[Series], at: datetime) -> "Finding":
+    def with_recovered(self, series: Collection[Series], at: datetime) -> Finding:
         back = [replace(c, recovered_at=c.recovered_at or at) if c.series in series else c for c in self.changes]
         return replace(self, changes=tuple(back))
 

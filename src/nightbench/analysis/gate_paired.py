@@ -12,14 +12,13 @@ from nightbench.analysis.comparison import (
     FALSE_RATE,
     LOOKS,
     MEMORY_FLOOR,
-    TIMES_TO_BREAK,
     Margins,
     compare_case,
     fewest_pairs_for_a_change,
 )
 from nightbench.analysis.findings import Series
 from nightbench.analysis.gate_evidence import Estimate, Question, case_of
-from nightbench.records import BROKEN, Case, Result
+from nightbench.records import BROKEN, Case, Result, Status
 
 # At each look, for a check that is just over its limit. A pass needs every check, so it is not shared among them.
 _FALSE_PASS = 0.01
@@ -100,14 +99,15 @@ class PairedEvidence:
         return mean, mean - fail if kept >= fewest_pairs_for_a_change(self._tests) else -math.inf, mean + clear
 
     def _sum_up(self, results: list[Result], expected: Result | None) -> None:
-        old = _outcome([result for result in results if result.side == "A"])
-        new = _outcome([result for result in results if result.side != "A"])
+        old, new = _outcomes(results) if results else (None, None)
         paired = any(result.side == "B" and result.status == "ok" for result in results)
         why = ""  # it is missing
         if not old or (old.status == "ok" and not (new and (paired or new.status != "ok"))):
             why = _unfinished(results, self._trouble)
         elif old.status != "ok" and expected:
             why = f"the baseline measured it in its own run, but not now ({old.status}: {old.reason})"
+        elif expected and expected.device in ("cuda", "tpu") and old.device == "cpu":
+            why = f"the baseline measured it on {expected.hardware}, and this release on the CPU"
         known = old or new or expected or results[0]
         case = case_of(known)
         if why:
@@ -132,8 +132,10 @@ class PairedEvidence:
         mean, least, most = self._bounds([harms])
         basis = f"{len(harms)} pairs" if harms else one.reason or "no pairs"
         broke = [result for result in results if result.side != "A" and result.status in BROKEN]
-        if broke and len(harms) < _PAIRS_TO_FORGIVE:
-            basis, most = f"{basis}, and one process {broke[0].status}: {broke[0].reason}", math.inf
+        excess = len(broke) - sum(result.side == "A" and result.status in BROKEN for result in results)
+        if excess > (len(harms) >= _PAIRS_TO_FORGIVE):
+            basis = f"{basis}, and {len(broke)} of the candidate's processes {broke[0].status}: {broke[0].reason}"
+            most = math.inf
         if harms:
             after = value(mean)  # from the pairs, which is steadier than the two levels
         return Estimate(
@@ -141,11 +143,20 @@ class PairedEvidence:
         )
 
 
-def _outcome(results: Sequence[Result]) -> Result | None:
+def _outcomes(results: Sequence[Result]) -> tuple[Result | None, Result | None]:
+    """A side is broken where `compare` says so, so that a flaw which both share neither fails a case nor excuses it."""
+    [standing] = compare_case(results[0].case, results, [], Margins(), 1)
+    old, new = ([result for result in results if (result.side == "A") == is_old] for is_old in (True, False))
+    wrong = [result for result in new if result.status == "incorrect"]
+    if wrong and all(result.status != "incorrect" for result in old):  # no further process makes up for that
+        return _outcome(old, standing.a_status), wrong[-1]
+    return _outcome(old, standing.a_status), _outcome(new, standing.b_status)
+
+
+def _outcome(results: Sequence[Result], status: Status | None) -> Result | None:
     """What became of one side, if that is known yet. It has every metric that any of its processes has."""
-    broken = [result for result in results if result.status in BROKEN]
-    if len(broken) >= TIMES_TO_BREAK:
-        return broken[-1]
+    if status in BROKEN:
+        return next(result for result in reversed(results) if result.status == status)
     if skipped := [result for result in results if result.status == "skipped"]:
         return skipped[-1]
     working = [result for result in results if result.status == "ok"]

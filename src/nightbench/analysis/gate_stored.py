@@ -54,19 +54,22 @@ class StoredEvidence:
             signs[:, None] * np.arcsinh(values / scales[:, None])
             for values in (_each_run(old), _each_run(new), self._past_values(questions, old))
         )
-        self._differences = median(after) - median(before)
+        old_level, new_level = median(before), median(after)
+        self._differences = new_level - old_level
         self._runs = np.array([(len(a.samples), len(b.samples)) for a, b in zip(old, new, strict=True)], dtype=float)
         # The last nights may already have the change that is being judged, and must not pass it off as noise.
-        unchanged = np.abs(past - median(before)[:, None]) <= np.abs(past - median(after)[:, None])
+        from_old, from_new = past - old_level[:, None], past - new_level[:, None]
+        unchanged = abs(from_old) <= abs(from_new)
         past[~np.logical_or.accumulate(unchanged[:, ::-1], axis=1)[:, ::-1] & self._later] = np.nan
         # The sides' own runs are history too, once the change between them is taken out.
-        repeats = np.where(self._runs[:, 1:] > 1, after - self._differences[:, None], np.nan)
+        repeats = after - self._differences[:, None]
+        repeats[self._runs[:, 1] <= 1] = np.nan
         self._points = np.c_[past, before, repeats]
         geomeans = len({(one.series.suite, one.series.hardware, one.series.metric) for one in questions})
         self._risk = gate_noise.FALSE_FAIL / (len(questions) + geomeans)
         fail, clear, known = self._margins(questions)
         bounds = [
-            (scales * np.sinh(signs * (median(after) + np.clip(margin, -_WIDEST, _WIDEST)))).tolist()
+            (scales * np.sinh(signs * (new_level + np.clip(margin, -_WIDEST, _WIDEST)))).tolist()
             for margin in (-fail, clear)
         ]
         estimates = [

@@ -7,21 +7,21 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from fnmatch import fnmatchcase
+from itertools import chain
 
 import numpy as np
 
 from nightbench.analysis.detection import ANCHOR_POINTS, find_suspects
 from nightbench.analysis.detection_cases import Cases, Plan
 from nightbench.analysis.detection_levels import Levels
-from nightbench.analysis.detection_recovery import returns
+from nightbench.analysis.detection_recovery import Comeback, comebacks
 from nightbench.analysis.detection_window import Window, signs_and_floors, window_at
 from nightbench.analysis.findings import KINDS, Anchor, Change, Confirm, Finding, Outcome, Series, Suspect
 from nightbench.analysis.grouping import group
 from nightbench.analysis.history import History, Indices
 from nightbench.config.detect import DetectConfig
-from nightbench.records import LATENCY, Run
+from nightbench.records import LATENCY, PEAK_RESERVED_MEMORY, Run
 
 _POOL_SIZE = 1000  # companions are sought among this many neighbours, which keeps the search linear
 
@@ -59,7 +59,7 @@ class Judge:
         self._cases = Cases(evidence.history, evidence.plans)
         self._levels = Levels(evidence.history, evidence.releases, anchors or {})
         self._signs, self._floors = signs_and_floors(evidence.history, settings)
-        self._pools = _pools(evidence.history.series, settings.ignore_metrics)
+        self._pools = _pools(evidence.history, settings.ignore_metrics)
         self.findings: dict[str, Finding] = {}
         self._standing: dict[Series, dict[str, Change]] = {}  # the changes that have not recovered, by finding
         for finding in findings:
@@ -74,14 +74,15 @@ class Judge:
         pools = self._pools[window.rows]
         found = find_suspects(self._history, window, pools, anchors, self._settings, loose=confirm is not None)
         self._recover_cases(column, night)
-        back = self._recover_series(window, night)
-        # Going past the old level is news of its own, once it is certain.
-        found = [one for one in found if one.series not in back or (back[one.series] and one.kind == "improvement")]
-        suspects = [suspect for suspect in found if not self._continues_drift(suspect, night)]
+        returning = self._comebacks(window, night.run, measurable=confirm is not None)
+        found = [one for one in found if not any(back.explains(one) for back in returning.get(one.series, ()))]
+        suspects = [self._after_known_steps(one) for one in found if not self._continues_drift(one, night)]
         suspects += [suspect for suspect in self._cases.suspects(column) if not self._is_known(suspect)]
-        measurable = _ranked([suspect for suspect in suspects if suspect.kind not in ("improvement", "vanished")])
-        outcomes = confirm(measurable) if confirm and measurable else {}
-        night.refuted = [one.series for one, outcome in outcomes.items() if outcome and outcome.verdict == "refuted"]
+        measurable = _ranked([suspect for suspect in suspects if suspect.kind != "vanished"])
+        doubts = [back.doubt for back in chain(*returning.values()) if back.doubt]
+        outcomes = confirm([*measurable, *doubts]) if confirm and (measurable or doubts) else {}
+        self._recover([(back.finding, back.recovered(outcomes)) for back in chain(*returning.values())], night)
+        night.refuted = [one.series for one in measurable if (seen := outcomes.get(one)) and seen.verdict == "refuted"]
         decided = [_decided(suspect, outcomes.get(suspect), suspect.series in refuted) for suspect in suspects]
         # The machine's findings come first, since changes that were not measured again may belong to them.
         for machine in (True, False):
@@ -106,10 +107,11 @@ class Judge:
             if change.recovered_at:
                 del standing[finding.id]
 
-    def _recover(self, back: Iterable[tuple[str, Change, datetime]], night: Night) -> None:
+    def _recover(self, recovered: Iterable[tuple[str, Change | None]], night: Night) -> None:
         by_finding: dict[str, list[Change]] = {}
-        for name, change, at in back:
-            by_finding.setdefault(name, []).append(replace(change, recovered_at=at))
+        for name, change in recovered:
+            if change:
+                by_finding.setdefault(name, []).append(change)
         for name, changes in by_finding.items():
             self._keep(self.findings[name].with_changes(changes), changes)
             night.recovered.setdefault(name, []).extend(changes)
@@ -121,34 +123,26 @@ class Judge:
 
         at = night.run.timestamp
         standing = [(n, c) for case, changes in self._standing.items() if not case.metric for n, c in changes.items()]
-        self._recover([(n, c, at) for n, c in standing if c.changed_at < at and is_back(n, c.series)], night)
+        back = [(name, change) for name, change in standing if change.changed_at < at and is_back(name, change.series)]
+        self._recover([(name, replace(change, recovered_at=at)) for name, change in back], night)
 
-    def _recover_series(self, window: Window, night: Night) -> dict[Series, bool]:
-        """For each series that has recovered, whether it went past its old level."""
+    def _comebacks(self, window: Window, run: Run, *, measurable: bool) -> dict[Series, list[Comeback]]:
         runs, series = self._history.runs, self._history.series
-        states = {name: finding.state_at(night.run.timestamp) for name, finding in self.findings.items()}
-        watched = []
+        states = {name: finding.state_at(run.timestamp) for name, finding in self.findings.items()}
+        watched: dict[tuple[str, Change], int] = {}
         for place, row in enumerate(window.rows.tolist()):
             for name, change in self._standing.get(series[row], {}).items():
                 finding = self.findings[name]
                 # A gain that is lost within days was a spell of luck, and losing it is no regression.
                 fresh = change.changed_at >= runs[max(window.columns[place, -ANCHOR_POINTS - 3], 0)].timestamp
                 if states[name] != "accepted" or (fresh and finding.kind in ("improvement", "machine")):
-                    watched.append((place, name, change))
-        if not watched:
-            return {}
-        part = window.take(np.array([place for place, _, _ in watched]))
-        found = returns(part, [change for _, _, change in watched], self._settings.min_change)
-        back, past = [], dict[Series, bool]()
-        for (_, name, change), columns, points, overshot in zip(watched, part.columns, *found, strict=True):
-            # A gain that turns into a loss has not just gone: that is a regression.
-            if points and (change.worse or not overshot):
-                at = runs[columns[-points]].timestamp
-                if at > change.changed_at:
-                    back.append((name, change, at))
-                    past[change.series] = past.get(change.series, True) and bool(overshot)
-        self._recover(back, night)
-        return past
+                    watched[name, change] = place
+        found: dict[Series, list[Comeback]] = {}
+        if watched:
+            part = window.take(np.array([*watched.values()]))
+            for one in comebacks(part, runs, [*watched], self._settings.min_change, measurable=measurable):
+                found.setdefault(one.change.series, []).append(one)
+        return found
 
     def _continues_drift(self, suspect: Suspect, night: Night) -> bool:
         """A drift that goes on is still one finding, until someone accepts it."""
@@ -162,34 +156,55 @@ class Judge:
                 return True
         return False
 
+    def _after_known_steps(self, suspect: Suspect) -> Suspect:
+        """Measured against a run from before a known step, it would only confirm that step again."""
+        known = (self.findings[name] for name in self._standing.get(suspect.series, ()))
+        raised = [one.raised_run for one in known if one.kind == "regression" and one.confirmed]
+        if suspect.kind != "regression" or not raised:
+            return suspect
+        order = [run.id for run in self._history.runs]
+        return replace(suspect, good_run=max({suspect.good_run, *raised}.intersection(order), key=order.index))
+
     def _is_known(self, suspect: Suspect) -> bool:
         return any(
             self.findings[name].kind in (suspect.kind, "machine") for name in self._standing.get(suspect.series, ())
         )
 
 
-def _pools(series: Sequence[Series], ignored: Sequence[str]) -> Indices:
-    """A number for each set of series that can be one another's companions; -1 for a metric that is ignored."""
+def _pools(history: History, ignored: Sequence[str]) -> Indices:
+    """A number for each set of series that can be one another's companions; -1 for one that is not judged."""
+    series = history.series
     judged = {m for m in {one.metric for one in series} if not any(fnmatchcase(m, pattern) for pattern in ignored)}
     totals = Counter((one.hardware, one.metric) for one in series)
     seen: Counter[tuple[str, str]] = Counter()
     numbers: dict[tuple[tuple[str, str], int], int] = {}
     pools = []
-    for one in series:
+    for one, device in zip(series, history.devices, strict=True):
         key = one.hardware, one.metric
         block = seen[key] * math.ceil(totals[key] / _POOL_SIZE) // totals[key]
         seen[key] += 1
-        pools.append(numbers.setdefault((key, block), len(numbers)) if one.metric in judged else -1)
+        # What malloc holds on to differs by half from one interpreter to the next, and alike in all its forks.
+        is_judged = one.metric in judged and (one.metric, device) != (PEAK_RESERVED_MEMORY, "cpu")
+        pools.append(numbers.setdefault((key, block), len(numbers)) if is_judged else -1)
     return np.array(pools, np.intp)
 
 
 def _ranked(suspects: Sequence[Suspect]) -> list[Suspect]:
-    """Broken cases, then what would be raised anyway, then the strongest evidence of the largest change."""
+    """Broken cases, then what would be raised anyway, then the strongest evidence of the largest change.
 
-    def rank(suspect: Suspect) -> tuple[int, bool, float, bool]:
+    Good news comes last.
+    """
+
+    def rank(suspect: Suspect) -> tuple[bool, int, bool, float, bool]:
         weight = suspect.score * math.sqrt(math.log(min(suspect.size, 2)))
         seriousness = min(KINDS.index(suspect.kind), KINDS.index("regression"))
-        return seriousness, not suspect.certain, -weight, suspect.series.metric != LATENCY
+        return (
+            suspect.kind == "improvement",
+            seriousness,
+            not suspect.certain,
+            -weight,
+            suspect.series.metric != LATENCY,
+        )
 
     return sorted(suspects, key=rank)
 
@@ -198,7 +213,8 @@ def _decided(suspect: Suspect, outcome: Outcome | None, lately_refuted: bool) ->
     """The suspect as it is raised, if it is."""
     if outcome and outcome.verdict == "confirmed":
         return replace(suspect, outcome=outcome)
-    if outcome and outcome.verdict == "machine":
+    # The one or two values before may as well have been the odd ones.
+    if outcome and outcome.verdict == "machine" and not suspect.young:
         return replace(suspect, outcome=outcome, kind="edited" if suspect.edited else "machine")
     if outcome or lately_refuted or not suspect.certain:
         return None

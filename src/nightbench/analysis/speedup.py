@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 Against = Literal["oldest", "latest"]
@@ -29,6 +30,9 @@ class Point(NamedTuple):
     key: Key
     status: str
     estimate: Estimate | None
+
+
+_age = attrgetter("time", "run_id")
 
 
 class Summary(NamedTuple):
@@ -87,8 +91,12 @@ class Baseline:
         self._higher = higher
 
     def speedups(self, points: Iterable[Point]) -> dict[Key, Estimate]:
-        pairs = ((point.key, self._estimates.get(point.key), point.estimate) for point in points)
-        return {key: ratio(own, base) if self._higher else ratio(base, own) for key, base, own in pairs if base and own}
+        known, higher = self._estimates, self._higher
+        return {
+            point.key: ratio(own, base) if higher else ratio(base, own)
+            for point in points
+            if (own := point.estimate) and (base := known.get(point.key))
+        }
 
 
 def latest(points: Iterable[Point], baseline: Baseline, backends: Sequence[str]) -> Speedups:
@@ -135,10 +143,6 @@ def over_time(points: Iterable[Point], baseline: Baseline, backends: Sequence[st
     ]
     cells = [(backend, group, speedups[run_id, backend]) for (run_id, backend), group in tried.items()]
     return Speedups(summaries, _models(common), _left_out(cells, common))
-
-
-def _age(point: Point) -> tuple[datetime, str]:
-    return point.time, point.run_id
 
 
 def _common(speedups: Iterable[Mapping[Key, Estimate]]) -> set[Key]:

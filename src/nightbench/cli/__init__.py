@@ -1,25 +1,35 @@
 """The command line. Each module here that has a Typer named `commands` adds them.
 
-Such a module imports the rest of nightbench inside its commands, so that each pays only for what it uses.
+Such a module imports the rest of nightbench lazily, so that each command pays only for what it uses.
 """
 
+import gc
+import io
 import os
 import pkgutil
 import sys
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
+lazy from importlib.metadata import version
 
 import typer
+from typer.core import TyperGroup
 
+from nightbench.cli.options import PANELS
 from nightbench.errors import NightbenchError
 from nightbench.report.text import printable
 
 
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        """In the order of the panels of --help."""
+        panels = {name: getattr(command, "rich_help_panel", None) for name, command in self.commands.items()}
+        return sorted(panels, key=lambda name: (*PANELS, None).index(panels[name]))
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         print(version("nightbench"))
         raise typer.Exit
 
@@ -34,7 +44,9 @@ def _options(
 
 
 def build_app() -> typer.Typer:
-    app = typer.Typer(callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=_Commands, callback=_options, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+    )
     for module in pkgutil.iter_modules(__path__):
         if commands := getattr(import_module(f"{__name__}.{module.name}"), "commands", None):
             app.add_typer(commands)
@@ -42,6 +54,9 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports and large results make many objects, and hardly any garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)  # µ and × must not fail a verdict
     try:
         build_app()(prog_name="nightbench")
     except NightbenchError as error:

@@ -6,6 +6,12 @@ import typer
 
 from nightbench.cli.options import JUDGE, FormatOption
 from nightbench.errors import InputError
+lazy from nightbench.config.loading import load_config
+lazy from nightbench.experiments.backtest import file_evidence, replay, store_evidence
+lazy from nightbench.report.findings import change_data, standing, summary
+lazy from nightbench.report.tables import print_rows
+lazy from nightbench.report.text import counted
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 
@@ -15,19 +21,12 @@ _FIRST_COLUMNS = ("benchmark", "direction", "changed_at", "raised_at", "ratio", 
 @commands.command(rich_help_panel=JUDGE)
 def backtest(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Results that `import` can read. Else the store.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Results that `import` can read. Else the store.")
     ] = None,
     branch: Annotated[str | None, typer.Option(help="The store's branch, if not that of the last nightly.")] = None,
     output_format: FormatOption = "table",
 ) -> None:
     """Replay a history night by night, and print what would have been raised. Nothing is written."""
-    from nightbench.config.loading import load_config
-    from nightbench.experiments.backtest import file_evidence, replay, store_evidence
-    from nightbench.report.findings import change_data, standing, summary
-    from nightbench.report.tables import print_rows
-    from nightbench.report.text import counted
-    from nightbench.store import Store
-
     if files and branch:
         raise InputError("--branch chooses among the store's runs, so it does not go with a file.")
     config = load_config()

@@ -7,6 +7,11 @@ from nightbench.cli.nightly import run_flow
 from nightbench.cli.options import MEASURE, FormatOption, PatternOption, ResumeOption, SuitesOption
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.records import DeviceKind
+lazy from nightbench.config.loading import load_config
+lazy from nightbench.deployments.serving import fleet_server, queue_flow
+lazy from nightbench.runner.merges import merged_revision
+lazy from nightbench.runner.runs import run_to_resume
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 
@@ -27,11 +32,6 @@ def commit(
     output_format: FormatOption = "table",
 ) -> None:
     """Measure one commit on the suites that fleet.commit chooses, as after a merge."""
-    from nightbench.config.loading import load_config
-    from nightbench.runner.merges import merged_revision
-    from nightbench.runner.runs import run_to_resume
-    from nightbench.store import Store
-
     config = load_config()
     resume = resume and run_to_resume(Store(config.store), resume, "commit")
     parameters = dict(ref=ref, suites=suites, workers=workers, device=device, pattern=pattern, resume=resume)  # noqa: C408
@@ -41,8 +41,6 @@ def commit(
         run_flow(config, "commit", parameters, output_format)
         return
     prepare_prefect(quiet=True)
-    from nightbench.deployments.serving import fleet_server, queue_flow
-
     with fleet_server():
         flow_run = queue_flow(config.fleet.name, "commit", parameters)
     print("Queued.", file=sys.stderr)

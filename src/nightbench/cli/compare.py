@@ -1,26 +1,29 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from nightbench.cli.options import MEASURE, FormatOption, PatternOption, ProfileOption, SuitesOption
+from nightbench.cli.options import MEASURE, FormatOption, PatternOption, ProfileOption, SuitesOption, duration
 from nightbench.errors import NightbenchError
 from nightbench.records import DeviceKind
-
-if TYPE_CHECKING:
-    from nightbench.config.loading import Config
+lazy from nightbench.config.loading import Config, load_with_suites
+lazy from nightbench.errors import InputError
+lazy from nightbench.experiments.sides import name_sides
+lazy from nightbench.experiments.versus import begin_experiment, bisect_suites, compare_suites
+lazy from nightbench.report.bisection import show_cause
+lazy from nightbench.report.comparison import show_comparisons
+lazy from nightbench.report.progress import PrintedProgress
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 _SIDE = "A branch, tag or commit; an environment; a run's id; or an interpreter."
-BudgetOption = Annotated[float | None, typer.Option(min=0.001, metavar="S", help="Seconds to spend on measuring.")]
+BudgetOption = Annotated[
+    float | None, typer.Option(parser=duration, metavar="TIME", help="For measuring: 90s, 10m, 2h.")
+]
 DeviceOption = Annotated[DeviceKind | None, typer.Option(help="Only the suites that can use it, and on it.")]
 MetricOption = Annotated[list[str] | None, typer.Option("--metric", help="Instead of time and memory. Repeatable.")]
 
 
 def _configured(suites: list[str] | None, device: str | None, **compare: object) -> tuple[Config, list[str]]:
-    from nightbench.config.loading import load_with_suites
-
     config, names = load_with_suites(suites or [])
     names = [name for name, suite in config.choose(names).items() if not device or suite.device in (None, device)]
     settings = config.compare.model_copy(update={key: value for key, value in compare.items() if value})
@@ -40,12 +43,6 @@ def compare(
     output_format: FormatOption = "table",
 ) -> None:
     """Measure B against A on one device, in processes that take turns. Exits with 1 if B is worse."""
-    from nightbench.experiments.sides import name_sides
-    from nightbench.experiments.versus import begin_experiment, compare_suites
-    from nightbench.report.comparison import show_comparisons
-    from nightbench.report.progress import PrintedProgress
-    from nightbench.store import Store
-
     config, names = _configured(suites, device, budget=budget, metrics=metrics)
     store = Store(config.store)
     sides = name_sides(config, store, a, b)
@@ -79,13 +76,6 @@ def bisect(
     output_format: FormatOption = "table",
 ) -> None:
     """Name the commit or the package that made things worse, going by the case that changed most."""
-    from nightbench.errors import InputError
-    from nightbench.experiments.sides import name_sides
-    from nightbench.experiments.versus import begin_experiment, bisect_suites
-    from nightbench.report.bisection import show_cause
-    from nightbench.report.progress import PrintedProgress
-    from nightbench.store import Store
-
     config, names = _configured(suites, device, budget=budget, bisect_budget=budget, metrics=metrics)
     store = Store(config.store)
     sides = name_sides(config, store, good, bad)

@@ -5,6 +5,11 @@ import typer
 
 from nightbench.cli.options import DATA, SuitesOption
 from nightbench.errors import InputError
+lazy from nightbench.config.discovery import default_store
+lazy from nightbench.formats import exporting
+lazy from nightbench.report.output import writing
+lazy from nightbench.report.text import counted
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 Written = Literal["csv", "parquet", "pytorch-v3"]
@@ -23,12 +28,6 @@ def export(
     suites: SuitesOption = None,
 ) -> None:
     """Write the history, or one release, as CSV, Parquet or PyTorch v3 records."""
-    from nightbench.config.discovery import default_store
-    from nightbench.formats import exporting
-    from nightbench.report.output import writing
-    from nightbench.report.text import counted
-    from nightbench.store import Store
-
     chosen = export_format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "csv")
     if output and not export_format and output.suffix.lower() not in (".csv", "", *_BY_SUFFIX):
         raise InputError(f"The suffix of {output} names no format. Use .csv, .parquet or .json, or give --format.")

@@ -1,27 +1,27 @@
-from __future__ import annotations
-
 import getpass
 import re
 import sys
 from datetime import UTC, date, datetime, time, timedelta
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from nightbench.cli.options import JUDGE, FormatOption, PatternOption
 from nightbench.errors import InputError
 from nightbench.records import now
-
-if TYPE_CHECKING:
-    from nightbench.analysis.findings import Action, Finding
-    from nightbench.store import Store
+lazy from nightbench.analysis.findings import Action, Decision, Finding
+lazy from nightbench.config.discovery import default_store
+lazy from nightbench.report.findings import print_finding, print_findings, standing, title
+lazy from nightbench.report.text import printable
+lazy from nightbench.store import Store
+lazy from nightbench.store.findings import find, has_judged_runs, load_findings, record_decision
 
 commands = typer.Typer()
 findings = typer.Typer()
 commands.add_typer(findings, name="findings", rich_help_panel=JUDGE)
 
 IdArgument = Annotated[str, typer.Argument(metavar="ID", help="A finding's id, or the start of it.")]
-IdsArgument = Annotated[list[str], typer.Argument(metavar="ID...", help="Findings' ids, or the start of each.")]
+IdsArgument = Annotated[list[str], typer.Argument(metavar="ID", help="Findings' ids, or the start of each.")]
 ReasonOption = Annotated[str, typer.Option("--reason", "-m", help="Why. It is kept with the decision.")]
 ByOption = Annotated[str | None, typer.Option(help="Who decided, if not the user who is logged in.")]
 AllOption = Annotated[bool, typer.Option("--all", help="Also those that recovered or were accepted, and improvements.")]
@@ -50,8 +50,6 @@ def list_findings(
     every: AllOption = False, pattern: PatternOption = None, output_format: FormatOption = "table"
 ) -> None:
     """The open and the muted findings, the most serious first. This is the default."""
-    from nightbench.report.findings import print_findings
-
     store, known = _load()
     matching = [one for one in known if not pattern or any(c.series.case.matches(pattern) for c in one.changes)]
     shown = [finding for finding in matching if every or finding.state in ("open", "muted")]
@@ -62,6 +60,9 @@ def list_findings(
         print_findings(shown, output_format)
     if hidden := len(matching) - len(shown):
         print(f"{'' if shown else 'Nothing is open. '}--all shows {hidden:,} more.", file=sys.stderr)
+    elif not known and not has_judged_runs(store):
+        judges = "`nightly` and `commit` judge theirs, and `nightbench backtest` shows what the history would raise."
+        print(f"No run in the store {store} has been judged yet. {judges}", file=sys.stderr)
     elif not shown:
         print(f"The store {store} has no findings{' that match' if pattern else ''}.", file=sys.stderr)
 
@@ -69,9 +70,6 @@ def list_findings(
 @findings.command()
 def show(finding_id: IdArgument, output_format: FormatOption = "table") -> None:
     """One finding with all its series, its cause and the decisions on it."""
-    from nightbench.report.findings import print_finding
-    from nightbench.store.findings import find
-
     print_finding(find(_load()[1], finding_id), output_format)
 
 
@@ -99,10 +97,6 @@ def reopen(ids: IdsArgument, reason: ReasonOption, by: ByOption = None) -> None:
 
 
 def _load() -> tuple[Store, list[Finding]]:
-    from nightbench.config.discovery import default_store
-    from nightbench.store import Store
-    from nightbench.store.findings import load_findings
-
     store = Store(default_store())
     return store, load_findings(store)
 
@@ -124,11 +118,6 @@ def _future_day(text: str) -> datetime:
 
 
 def _decide(ids: list[str], action: Action, reason: str, by: str | None, until: datetime | None = None) -> None:
-    from nightbench.analysis.findings import Decision
-    from nightbench.report.findings import standing, title
-    from nightbench.report.text import printable
-    from nightbench.store.findings import find, record_decision
-
     decision = Decision(action=action, by=(by or _user()).strip(), at=now(), reason=reason.strip(), until=until)
     for option, text in (("--reason", decision.reason), ("--by", decision.by)):
         if not 0 < len(text) <= _LONGEST_TEXT:
@@ -146,5 +135,5 @@ def _decide(ids: list[str], action: Action, reason: str, by: str | None, until: 
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
+    except KeyError, OSError:
         raise InputError("This account has no user name. Say who decided with --by.") from None

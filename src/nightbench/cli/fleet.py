@@ -5,10 +5,24 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+lazy import anyio
 
 from nightbench.cli.options import FLEET, FormatOption
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.errors import InputError, NightbenchError
+lazy from nightbench.config.discovery import find_file, locate
+lazy from nightbench.config.fleet import CONTROL, DEFAULT_NAME, DEVICE_OF_TAG, kind_of, tags_of
+lazy from nightbench.config.loading import load_config
+lazy from nightbench.deployments import definitions
+lazy from nightbench.deployments.serving import fleet_server, running_server
+lazy from nightbench.deployments.worker import serve
+lazy from nightbench.records import now
+lazy from nightbench.report.notifying import send_pending
+lazy from nightbench.report.tables import print_rows
+lazy from nightbench.runner import machine
+lazy from nightbench.runner.carrying import check_carriable
+lazy from nightbench.runner.watching import watch
+lazy from nightbench.store.shared import SharedStore
 
 commands = typer.Typer()
 FleetOption = Annotated[
@@ -23,12 +37,8 @@ def server(
     fleet: FleetOption = None,
 ) -> None:
     """Start Prefect, with the control worker that runs the deployed flows."""
-    from nightbench.config.fleet import CONTROL
-
     fleet = _fleet_name(fleet)
     prepare_prefect(quiet=False)
-    from nightbench.deployments.serving import running_server
-
     with running_server(host, port) as url:
         print(f"Prefect is at {url}. To use it: export PREFECT_API_URL={url}/api", file=sys.stderr)
         _serve(fleet, {CONTROL})
@@ -37,20 +47,12 @@ def server(
 @commands.command(rich_help_panel=FLEET)
 def deploy(output_format: FormatOption = "table") -> None:
     """Create or update the pools, deployments, schedules and automations of nightbench.toml."""
-    from nightbench.config.discovery import find_file
-    from nightbench.config.loading import load_config
-    from nightbench.report.tables import print_rows
-    from nightbench.runner.carrying import check_carriable
-
     if not (file := find_file()):
         raise InputError("There is no nightbench.toml to deploy, here or above. `nightbench init` writes one.")
     config = load_config(file)
     config.choose(config.fleet.commit.suites)
     check_carriable(config)
     prepare_prefect(quiet=True)
-    from nightbench.deployments import definitions
-    from nightbench.deployments.serving import fleet_server
-
     with fleet_server():
         pools = definitions.deploy(config, file)
     print_rows(["pool", "kind", "runs", "workers"], pools, output_format)
@@ -73,9 +75,6 @@ def worker(
     fleet: FleetOption = None,
 ) -> None:
     """Measure the suites whose tags this machine has. The tag `control` runs the flows themselves."""
-    from nightbench.config.fleet import DEVICE_OF_TAG, kind_of, tags_of
-    from nightbench.runner import machine
-
     tags = {one for given in tag for one in tags_of(given)}
     name, fleet = name and kind_of(name), _fleet_name(fleet)
     for wanted in () if cpu_stands_in else sorted(tags & DEVICE_OF_TAG.keys()):
@@ -85,8 +84,6 @@ def worker(
                 "its results are then recorded as the CPU's."
             )
     prepare_prefect(quiet=False)
-    from nightbench.deployments.serving import fleet_server
-
     with fleet_server():
         _serve(fleet, tags, stands_in=cpu_stands_in, name=name)
 
@@ -94,12 +91,6 @@ def worker(
 @commands.command(rich_help_panel=FLEET)
 def watchdog() -> None:
     """Record a missed or empty night and tell Slack, without Prefect. Exits with 3 if there is one."""
-    from nightbench.config.loading import load_config
-    from nightbench.records import now
-    from nightbench.report.notifying import send_pending
-    from nightbench.runner.watching import watch
-    from nightbench.store.shared import SharedStore
-
     config = load_config()
     store = SharedStore(config.store, 0)
     trouble = watch(store, config.fleet, now())
@@ -111,19 +102,10 @@ def watchdog() -> None:
 
 
 def _fleet_name(given: str | None) -> str:
-    from nightbench.config.discovery import find_file
-    from nightbench.config.fleet import DEFAULT_NAME
-    from nightbench.config.loading import load_config
-
     return (given or (load_config().fleet.name if find_file() else DEFAULT_NAME)).lower()
 
 
 def _serve(fleet: str, tags: set[str], *, stands_in: bool = False, name: str | None = None) -> None:
-    import anyio
-
-    from nightbench.config.discovery import locate
-    from nightbench.deployments.worker import serve
-
     for variable in ("NIGHTBENCH_STORE", "NIGHTBENCH_CONFIG", "NIGHTBENCH_CACHE", "NIGHTBENCH_LOCKS"):
         if place := os.environ.get(variable):
             os.environ[variable] = locate(place, Path.cwd())  # flow runs start in another folder

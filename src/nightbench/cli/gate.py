@@ -1,18 +1,26 @@
-from __future__ import annotations
-
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from nightbench.cli.options import JUDGE, MEASURE, FormatOption, ResumeOption
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.errors import InputError, NightbenchError
-
-if TYPE_CHECKING:
-    from nightbench.analysis.gate_verdict import Verdict
-    from nightbench.report.tables import Format
+lazy from nightbench.analysis.gate_verdict import EXIT_CODES, Verdict
+lazy from nightbench.config.loading import load_config
+lazy from nightbench.experiments.gating import gate_runs
+lazy from nightbench.experiments.gating import remeasure as measure_again
+lazy from nightbench.experiments.release_verdict import judge_release
+lazy from nightbench.experiments.releasing import check_release
+lazy from nightbench.flows.release import release as release_flow
+lazy from nightbench.flows.server import prefect_server
+lazy from nightbench.report.gate import show
+lazy from nightbench.report.gate_files import report_paths, write_reports
+lazy from nightbench.report.progress import PrintedProgress
+lazy from nightbench.report.tables import Format
+lazy from nightbench.runner.runs import run_to_resume
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 _DEFAULT = "By default, the last release that passed."
@@ -32,10 +40,6 @@ def gate(
     output_format: FormatOption = "table",
 ) -> None:
     """The verdict from stored runs, measuring nothing. Exits with 0 (pass), 1 (fail) or 3 (inconclusive)."""
-    from nightbench.config.loading import load_config
-    from nightbench.experiments.gating import gate_runs
-    from nightbench.store import Store
-
     config = load_config()
     verdict = gate_runs(config, Store(config.store), candidate, baseline)
     _conclude(verdict, _paths(outputs), output_format)
@@ -50,11 +54,6 @@ def remeasure(
     output_format: FormatOption = "table",
 ) -> None:
     """Measure here only the cases that `gate` finds missing or undecided, and give its verdict again."""
-    from nightbench.config.loading import load_config
-    from nightbench.experiments.gating import remeasure as measure_again
-    from nightbench.report.progress import PrintedProgress
-    from nightbench.store import Store
-
     config, paths = load_config(), _paths(outputs)
     verdict = measure_again(config, Store(config.store), candidate, baseline, rounds, PrintedProgress())
     _conclude(verdict, paths, output_format)
@@ -74,12 +73,6 @@ def release(
     output_format: FormatOption = "table",
 ) -> None:
     """Measure the full profile against the baseline, as a Prefect flow, and give the verdict. Exits as `gate` does."""
-    from nightbench.config.loading import load_config
-    from nightbench.experiments.release_verdict import judge_release
-    from nightbench.experiments.releasing import check_release
-    from nightbench.runner.runs import run_to_resume
-    from nightbench.store import Store
-
     config = load_config()
     store = Store(config.store)
     if resume and (candidate or baseline or label):
@@ -89,11 +82,8 @@ def release(
     paths = _paths(outputs)
     print("Starting Prefect", file=sys.stderr)
     prepare_prefect(quiet=True)
-    from nightbench.flows.release import release as release_flow
-    from nightbench.flows.server import prefect_server
-
     try:
-        with prefect_server():
+        with prefect_server("nightbench.flows.release"):
             run_id = release_flow(candidate, baseline, label, resume)["run_id"]
     except KeyboardInterrupt:
         raise NightbenchError("Interrupted. To measure the rest: nightbench release --resume last") from None
@@ -103,18 +93,11 @@ def release(
 def _paths(outputs: list[Path] | None) -> list[Path]:
     if not outputs:
         return []
-    from nightbench.report.gate_files import report_paths
-
     return report_paths(outputs)
 
 
 def _conclude(verdict: Verdict, paths: list[Path], output_format: Format) -> None:
-    from nightbench.analysis.gate_verdict import EXIT_CODES
-    from nightbench.report.gate import show
-
     if paths:
-        from nightbench.report.gate_files import write_reports
-
         write_reports(verdict, paths)
         print(f"Wrote {', '.join(map(str, paths))}", file=sys.stderr)
     show(verdict, output_format)

@@ -1,11 +1,22 @@
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
+lazy import json
+lazy from dataclasses import astuple, fields
 
 import typer
+lazy import jinja2
 
-from nightbench.cli.options import SET_UP, FormatOption
+from nightbench.cli.options import SET_UP, FormatOption, PythonOption
 from nightbench.errors import InputError, NightbenchError
+lazy from nightbench.config.discovery import FILE_NAME
+lazy from nightbench.config.loading import built_in, load_config
+lazy from nightbench.report.progress import PrintedProgress
+lazy from nightbench.report.tables import print_rows
+lazy from nightbench.runner.doctor import examine
+lazy from nightbench.runner.repository import Repository
+lazy from nightbench.runner.selftest import Row, prove
 
 commands = typer.Typer()
 
@@ -17,14 +28,6 @@ def init(
     ] = None,
 ) -> None:
     """Write a starter nightbench.toml and an example benchmark in this folder."""
-    import json
-
-    import jinja2
-
-    from nightbench.config.discovery import FILE_NAME
-    from nightbench.config.loading import built_in
-    from nightbench.runner.repository import Repository
-
     if Path(FILE_NAME).exists():
         raise InputError(f"{FILE_NAME} already exists. Edit it, or remove it first.")
     branch = None
@@ -47,13 +50,28 @@ def init(
 @commands.command(rich_help_panel=SET_UP)
 def doctor(output_format: FormatOption = "table") -> None:
     """Say what would spoil a measurement on this machine."""
-    from dataclasses import astuple
-
-    from nightbench.config.loading import load_config
-    from nightbench.report.tables import print_rows
-    from nightbench.runner.doctor import examine
-
     checks = list(examine(load_config()))
     print_rows(["check", "verdict", "found", "advice"], [astuple(check) for check in checks], output_format)
     if any(check.verdict == "problem" for check in checks):
         raise typer.Exit(NightbenchError.exit_code)
+
+
+@commands.command(rich_help_panel=SET_UP)
+def selftest(
+    environments: Annotated[
+        list[str] | None,
+        typer.Option("--environment", metavar="NAME", help="Only this one, not all that suites use. Can be repeated."),
+    ] = None,
+    python: PythonOption = None,
+    pattern: Annotated[str, typer.Option("-k", metavar="PATTERN", help="Only checks that match every word.")] = "",
+    output_format: FormatOption = "table",
+) -> None:
+    """Prove that timing, waiting and memory are right on each device here. Stores nothing."""
+    progress = PrintedProgress()
+    rows = prove(load_config(), environments or [], python, pattern, progress)
+    print_rows([field.name for field in fields(Row)], [astuple(row) for row in rows], output_format)
+    sys.stdout.flush()
+    passed, failed = (sum(row.verdict == verdict for row in rows) for verdict in ("pass", "fail"))
+    if failed:
+        raise NightbenchError(f"{failed} of {passed + failed} checks failed. Do not trust this machine's results yet.")
+    progress.say(f"{passed} passed, and none failed.")

@@ -1,15 +1,17 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from nightbench.cli.options import DATA, FormatOption, LabelOption
-
-if TYPE_CHECKING:
-    from nightbench.formats.importing import Imported
-    from nightbench.formats.rows import Supplied
+lazy from nightbench.config.discovery import default_store
+lazy from nightbench.errors import InputError
+lazy from nightbench.formats.importing import Imported, import_files
+lazy from nightbench.formats.rows import Supplied
+lazy from nightbench.formats.supplying import supply
+lazy from nightbench.report.tables import print_json, print_rows
+lazy from nightbench.report.text import counted, printable
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 _MOST_LISTED_FILES = 20
@@ -21,7 +23,7 @@ def _lacking(metavar: str, text: str) -> Any:
 
 @commands.command("import", rich_help_panel=DATA)
 def import_(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Each is recognised by its content.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Each is recognised by its content.")],
     label: LabelOption = None,
     suite: Annotated[str | None, typer.Option(metavar="NAME", help="Store the results under this suite.")] = None,
     time: Annotated[str | None, _lacking("TIME", "When it was measured. By default, the file's date.")] = None,
@@ -42,14 +44,6 @@ def import_(
     output_format: FormatOption = "table",
 ) -> None:
     """Add other tools' result files to the store. Importing a file again adds only what is new in it."""
-    from nightbench.config.discovery import default_store
-    from nightbench.errors import InputError
-    from nightbench.formats.importing import import_files
-    from nightbench.formats.supplying import supply
-    from nightbench.report.tables import print_json, print_rows
-    from nightbench.report.text import printable
-    from nightbench.store import Store
-
     supplied = supply(
         label=label,
         suite=suite,
@@ -81,8 +75,6 @@ def import_(
 
 
 def _outcome(done: Imported, dry_run: bool) -> str:
-    from nightbench.report.text import counted
-
     read = f"Read {counted(sum(file.rows for file in done.files), 'row')} in {counted(done.runs, 'run')}"
     if done.failures:
         read += f", with {counted(done.failures, 'result')} failed or skipped"

@@ -1,9 +1,6 @@
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 import typer
 
@@ -21,10 +18,11 @@ from nightbench.cli.options import (
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.cli.run import conclude
 from nightbench.errors import IncompleteRun, NightbenchError
-
-if TYPE_CHECKING:
-    from nightbench.config.loading import Config
-    from nightbench.report.tables import Format
+lazy from nightbench.config.loading import Config, load_config
+lazy from nightbench.flows.server import prefect_server
+lazy from nightbench.report.tables import Format
+lazy from nightbench.runner.runs import run_to_resume
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 
@@ -41,10 +39,6 @@ def nightly(
     output_format: FormatOption = "table",
 ) -> None:
     """The whole night, as a Prefect flow. It starts its own server if none is configured."""
-    from nightbench.config.loading import load_config
-    from nightbench.runner.runs import run_to_resume
-    from nightbench.store import Store
-
     config = load_config()
     config.choose(suites)  # a mistake is reported before the server's wait
     resume = resume and run_to_resume(Store(config.store), resume, "nightly")
@@ -54,16 +48,11 @@ def nightly(
 
 def run_flow(config: Config, name: str, parameters: Mapping[str, object], output_format: Format) -> None:
     """Run the flow of that name in this process, and print its run's summary."""
-    from nightbench.store import Store
-
     print("Starting Prefect", file=sys.stderr)
     prepare_prefect(quiet=True)
-    from nightbench.flows.server import prefect_server
-
-    flow = getattr(import_module(f"nightbench.flows.{name}"), name)
     try:
-        with prefect_server():
-            run_id = flow(**parameters)
+        with prefect_server(module := f"nightbench.flows.{name}"):
+            run_id = getattr(import_module(module), name)(**parameters)
     except IncompleteRun as incomplete:
         run_id = incomplete.run_id
     except KeyboardInterrupt:

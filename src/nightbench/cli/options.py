@@ -6,8 +6,21 @@ import typer
 
 from nightbench.records import Profile
 from nightbench.report.tables import Format
+lazy from nightbench.config.base import parse_seconds
 
-MEASURE, JUDGE, DATA, FLEET, SET_UP = "Measure", "Judge", "Data", "Fleet", "Set up"  # the panels of --help
+PANELS = SET_UP, MEASURE, JUDGE, DATA, FLEET = "Set up", "Measure", "Judge", "Data", "Fleet"  # of --help
+
+
+def duration(text: str) -> float:
+    """In seconds, from any spelling that nightbench.toml takes."""
+    try:
+        seconds = float(parse_seconds(text))
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    if not seconds:
+        raise typer.BadParameter("It must be more than 0.")
+    return seconds
+
 
 FormatOption = Annotated[Format, typer.Option("--format", case_sensitive=False, help="How to print the data.")]
 PatternOption = Annotated[

@@ -4,6 +4,11 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.options import DATA
+lazy from nightbench.config.discovery import locate
+lazy from nightbench.config.loading import load_config
+lazy from nightbench.redaction import without_credentials
+lazy from nightbench.report.site import build_site, site_location
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 
@@ -19,12 +24,6 @@ def report(
     show: Annotated[bool, typer.Option("--open", help="Open it in a browser.")] = False,
 ) -> None:
     """Build the dashboard, a static site that needs no server, and print where its page is."""
-    from nightbench.config.discovery import locate
-    from nightbench.config.loading import load_config
-    from nightbench.redaction import without_credentials
-    from nightbench.report.site import build_site, site_location
-    from nightbench.store import Store
-
     config = load_config()
     store = Store(config.store)
     location = locate(output, Path.cwd()) if output else site_location(config, store)

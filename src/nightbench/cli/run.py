@@ -1,8 +1,6 @@
-from __future__ import annotations
-
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,18 +14,25 @@ from nightbench.cli.options import (
     PythonOption,
     RefOption,
     ResumeOption,
+    duration,
 )
 from nightbench.errors import IncompleteRun, InputError, NightbenchError
-
-if TYPE_CHECKING:
-    from nightbench.records import Run
-    from nightbench.report.tables import Format
-    from nightbench.store import Store
+lazy from nightbench.config.loading import load_with_suites
+lazy from nightbench.records import Case, Run
+lazy from nightbench.report.news import news_markdown, news_text
+lazy from nightbench.report.progress import PrintedProgress
+lazy from nightbench.report.summary import Summary
+lazy from nightbench.report.tables import Format, print_rows
+lazy from nightbench.runner.processes import Failure
+lazy from nightbench.runner.runs import Job, Request, begin_run, current_lock, run_to_resume
+lazy from nightbench.runner.sweep import measure_suite, open_host
+lazy from nightbench.store import Store
+lazy from nightbench.store.findings import load_findings
 
 commands = typer.Typer()
 SuitesArgument = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[SUITE]...", help="A configured or built-in suite, or a file. By default, all configured."),
+    typer.Argument(metavar="SUITE", help="A configured or built-in suite, or a file. By default, all configured."),
 ]
 
 
@@ -36,7 +41,9 @@ def run(
     suites: SuitesArgument = None,
     pattern: PatternOption = None,
     python: PythonOption = None,
-    timeout: Annotated[float | None, typer.Option(min=0.001, metavar="S", help="Seconds for each case.")] = None,
+    timeout: Annotated[
+        float | None, typer.Option(parser=duration, metavar="TIME", help="For each case: 90s, 10m, 2h.")
+    ] = None,
     profile: ProfileOption = "nightly",
     ref: RefOption = None,
     label: LabelOption = None,
@@ -48,12 +55,6 @@ def run(
     output_format: FormatOption = "table",
 ) -> None:
     """Measure suites here and store the results, without Prefect."""
-    from nightbench.config.loading import load_with_suites
-    from nightbench.report.progress import PrintedProgress
-    from nightbench.runner.runs import Job, Request, begin_run, run_to_resume
-    from nightbench.runner.sweep import measure_suite
-    from nightbench.store import Store
-
     config, names = load_with_suites(suites or [])
     store = Store(config.store)
     if resume:
@@ -80,8 +81,6 @@ def run(
 
 def conclude(store: Store, run_id: str, output_format: Format) -> None:
     """Print the run's summary, and exit with 3 if the run is incomplete."""
-    from nightbench.report.summary import Summary
-
     summary = Summary(store, run_id)
     summary.show(output_format)
     if summary.run.origin != "run" and output_format in ("table", "markdown"):
@@ -92,9 +91,6 @@ def conclude(store: Store, run_id: str, output_format: Format) -> None:
 
 
 def _print_news(store: Store, run: Run, output_format: Format) -> None:
-    from nightbench.report.news import news_markdown, news_text
-    from nightbench.store.findings import load_findings
-
     findings = load_findings(store)
     new = [finding for finding in findings if finding.raised_run == run.id]
     recovered = [finding for finding in findings if finding.harmful and finding.recovered_at == run.timestamp]
@@ -111,14 +107,6 @@ def list_cases(
     output_format: FormatOption = "table",
 ) -> None:
     """List the cases that would run here. This builds their environments, and stores nothing."""
-    from nightbench.config.loading import load_with_suites
-    from nightbench.records import Case
-    from nightbench.report.progress import PrintedProgress
-    from nightbench.report.tables import print_rows
-    from nightbench.runner.processes import Failure
-    from nightbench.runner.runs import current_lock
-    from nightbench.runner.sweep import open_host
-
     config, names = load_with_suites(suites or [])
     progress = PrintedProgress()
     listed: list[tuple[Case, str]] = []

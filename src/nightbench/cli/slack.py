@@ -6,6 +6,16 @@ import typer
 from nightbench.cli.options import JUDGE
 from nightbench.errors import NightbenchError
 from nightbench.report.text import counted, printable
+lazy from nightbench.config.loading import load_config
+lazy from nightbench.report.notifying import deliver
+lazy from nightbench.report.slack_client import Slack
+lazy from nightbench.report.slack_messages import Composer
+lazy from nightbench.report.slack_news import Item, News, gather
+lazy from nightbench.report.slack_trial import try_channels
+lazy from nightbench.report.tables import print_json
+lazy from nightbench.store import Store
+lazy from nightbench.store.findings import find, load_findings
+lazy from nightbench.store.messages import Ledger
 
 commands = typer.Typer()
 slack = typer.Typer(no_args_is_help=True, help="Preview, test and send Slack messages.")
@@ -20,15 +30,6 @@ def preview(
     ] = "text",
 ) -> None:
     """Show the messages that are waiting. Nothing is sent or recorded, and no credentials are needed."""
-    from nightbench.config.loading import load_config
-    from nightbench.report.slack_client import Slack
-    from nightbench.report.slack_messages import Composer
-    from nightbench.report.slack_news import Item, News, gather
-    from nightbench.report.tables import print_json
-    from nightbench.store import Store
-    from nightbench.store.findings import find, load_findings
-    from nightbench.store.messages import Ledger
-
     config = load_config()
     store, client = Store(config.store), Slack(config.slack)
     if finding:
@@ -50,10 +51,6 @@ def preview(
 @slack.command()
 def send() -> None:
     """Send the messages that are waiting, as each flow does at its end."""
-    from nightbench.config.loading import load_config
-    from nightbench.report.notifying import deliver
-    from nightbench.store import Store
-
     config = load_config()
     delivery = deliver(config, Store(config.store), insist=True)
     for problem in delivery.problems:
@@ -66,9 +63,6 @@ def send() -> None:
 @slack.command()
 def test() -> None:
     """Send a test message to each configured channel, with a picture if there is a bot token."""
-    from nightbench.config.loading import load_config
-    from nightbench.report.slack_trial import try_channels
-
     outcomes = try_channels(load_config())
     for channel, problem in outcomes:
         print(printable(f"{channel}: {problem or 'sent'}"))

@@ -6,6 +6,15 @@ import typer
 
 from nightbench.cli.options import DATA, PatternOption, SuitesOption
 from nightbench.errors import InputError
+lazy from nightbench.config.discovery import default_store
+lazy from nightbench.formats.times import parse_time
+lazy from nightbench.report.images import render_chart
+lazy from nightbench.report.output import writing
+lazy from nightbench.report.speedup import show
+lazy from nightbench.report.speedup_chart import chart
+lazy from nightbench.report.speedup_data import compare
+lazy from nightbench.report.speedup_groups import Request
+lazy from nightbench.store import Store
 
 commands = typer.Typer()
 Shown = Literal["table", "json", "csv", "markdown", "png", "svg"]
@@ -43,14 +52,6 @@ def speedup(
     output: Annotated[Path | None, _option("FILE", "By default, standard output.", "--output", "-o")] = None,
 ) -> None:
     """Compare backends or providers with a baseline, from stored results."""
-    from nightbench.config.discovery import default_store
-    from nightbench.formats.times import parse_time
-    from nightbench.report.output import writing
-    from nightbench.report.speedup import show
-    from nightbench.report.speedup_data import compare
-    from nightbench.report.speedup_groups import Request
-    from nightbench.store import Store
-
     if baseline in ("oldest", "latest"):
         raise InputError(f"--baseline names a backend. Did you mean --against {baseline}?")
     try:
@@ -78,9 +79,6 @@ def speedup(
     comparisons = compare(Store(default_store()), request)
     chosen = output_format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
     if chosen == "png" or chosen == "svg":
-        from nightbench.report.images import render_chart
-        from nightbench.report.speedup_chart import chart
-
         with writing(output, binary=chosen == "png") as draft:
             draft.write_bytes(render_chart(chart(comparisons, request), chosen))
     elif output:

@@ -3,6 +3,10 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.options import DATA, FormatOption
+lazy from nightbench.config.discovery import default_store
+lazy from nightbench.report.tables import print_rows
+lazy from nightbench.store import Store
+lazy from nightbench.store.frames import selecting
 
 commands = typer.Typer()
 
@@ -13,10 +17,5 @@ def sql(
     output_format: FormatOption = "table",
 ) -> None:
     """Query the store with DuckDB. Views: results, runs, plans, missing, environments, measurements, samples, notes."""
-    from nightbench.config.discovery import default_store
-    from nightbench.report.tables import print_rows
-    from nightbench.store import Store
-    from nightbench.store.frames import selecting
-
     with selecting(Store(default_store()), query) as cursor:
         print_rows([column[0] for column in cursor.description], cursor.fetchall(), output_format)

@@ -27,15 +27,15 @@ class Section(BaseModel):
 def parse_fraction(value: Any) -> Any:
     if isinstance(value, str) and (match := re.fullmatch(r"\s*(\d+[.,]?\d*|\.\d+)\s*%\s*", value)):
         return float(match[1].replace(",", ".")) / 100
-    if isinstance(value, float | int) and 0 <= value < 1:
+    if isinstance(value, float | int) and not isinstance(value, bool) and 0 <= value < 1:
         return value
     raise ValueError(f'{value!r} is not a percentage. Write it as "5%".')
 
 
 def parse_seconds(value: Any) -> Any:
-    if not isinstance(value, str):
+    if not isinstance(value, str | bool):
         return value
-    if match := re.fullmatch(r"\s*(\d+\.?\d*)\s*(s|m|min|h|)\s*", value.lower()):
+    if match := re.fullmatch(r"\s*(\d+\.?\d*)\s*(s|m|min|h|)\s*", str(value).lower()):
         return float(match[1]) * _SECONDS[match[2]]
     raise ValueError(f'{value!r} is not a duration. Give seconds, or text such as "10m" or "2h".')
 

@@ -1,8 +1,8 @@
 """[compare]: interleaved comparisons, and the confirmations and bisections that are made of them."""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 
 from nightbench.config.base import Fraction, Seconds, Section, Strings
 from nightbench.records import LATENCY, PEAK_MEMORY
@@ -11,7 +11,7 @@ from nightbench.records import LATENCY, PEAK_MEMORY
 class CompareConfig(Section):
     min_change: Fraction = 0.02
     same_within: Fraction = 0.05
-    metrics: Strings = [LATENCY, PEAK_MEMORY]
+    metrics: Annotated[Strings, Field(min_length=1)] = [LATENCY, PEAK_MEMORY]
     budget: Seconds = 1800
 
     confirm: bool = True

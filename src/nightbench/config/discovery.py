@@ -10,6 +10,7 @@ from nightbench.errors import InputError, suggest
 FILE_NAME = "nightbench.toml"
 DEFAULT_STORE = ".nightbench"
 MAX_BYTES = 1 << 20
+MAX_DEPTH = 32
 TOP_LEVEL_KEYS = (
     "store",
     "keep_environments",
@@ -34,6 +35,7 @@ def find_file() -> Path | None:
 
 
 def read_file(path: Path) -> dict[str, Any]:
+    too_deep = f"{path} nests its values too deeply. The limit is {MAX_DEPTH} levels."
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path} is over 1 MiB, the limit for a configuration.")
@@ -43,21 +45,29 @@ def read_file(path: Path) -> dict[str, Any]:
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
-        raise InputError(f"{path} nests its values too deeply.") from None
-    except tomllib.TOMLDecodeError as error:
+        raise InputError(too_deep) from None
+    except ValueError as error:
         fix = 'Text needs straight quotes ("main"), booleans are true or false, and a key is given once.'
         raise InputError(f"{path} is not valid TOML: {error}. {fix}") from None
+    if not _fits(settings, MAX_DEPTH):
+        raise InputError(too_deep)
     for key in settings:
         if key not in TOP_LEVEL_KEYS:
             raise InputError(f"{path}: {key}: unknown key. {suggest(key, TOP_LEVEL_KEYS)}")
     return settings
 
 
+def _fits(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    return levels > 0 and all(_fits(one, levels - 1) for one in (value.values() if isinstance(value, dict) else value))
+
+
 def locate(location: str, folder: Path) -> str:
     """A URL as it is, and a path as seen from the folder."""
     if "://" in location or (":" in location.partition("/")[0] and "@" in location):
         return location
-    return os.path.normpath(folder / Path(location).expanduser())
+    return os.path.normpath(folder / os.path.expanduser(location))  # noqa: PTH111 (Path's raises for an unknown user)
 
 
 def store_location(setting: object, folder: Path) -> str:

@@ -1,10 +1,12 @@
 """[fleet], and the names that a fleet has in Prefect."""
 
 import re
+from ipaddress import ip_address
 from typing import Annotated
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import BeforeValidator, NonNegativeInt, field_validator
+lazy from cronsim import CronSim, CronSimError
 
 from nightbench.config.base import Seconds, Section, Strings, lowered
 from nightbench.errors import InputError, suggest
@@ -34,6 +36,13 @@ def kind_of(text: str) -> str:
 
 def pool_name(fleet: str, kind: str) -> str:
     return f"{fleet}-{kind}"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 class CommitConfig(Section):
@@ -71,8 +80,6 @@ class FleetConfig(Section):
     @field_validator("schedule")
     @classmethod
     def _check_schedule(cls, schedule: str) -> str:
-        from cronsim import CronSim, CronSimError
-
         fix = 'Give minute, hour, day, month and weekday, such as "30 2 * * *" for 02:30 every night.'
         if len(fields := schedule.split()) != 5:
             raise ValueError(f"{schedule!r} is not a cron schedule. {fix}")
@@ -87,7 +94,7 @@ class FleetConfig(Section):
     def _check_timezone(cls, name: str) -> str:
         try:
             return ZoneInfo(name).key
-        except (KeyError, ValueError, OSError):
+        except KeyError, ValueError, OSError:
             zones = {zone.lower(): zone for zone in available_timezones()}
         if known := zones.get(name.lower()):
             return known

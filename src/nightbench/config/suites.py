@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from nightbench.config.base import Fraction, Seconds, Section, Strings, lowered
 from nightbench.records import DeviceKind
@@ -22,7 +22,7 @@ class SuiteConfig(Section):
     params: dict[str, Any] = {}
     options: dict[str, Any] = {}
     threads: PositiveInt | None = None
-    env: dict[str, str] = {}
+    env: dict[str, Annotated[str, Field(coerce_numbers_to_str=True)]] = {}
     pass_env: Strings = []
     fork: bool = True
     compile_cache: Annotated[Literal["cold", "warm"], BeforeValidator(lowered)] = "cold"

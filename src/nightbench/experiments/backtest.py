@@ -14,6 +14,7 @@ from nightbench.store import Store
 from nightbench.store.history import load_history, on_branch, tracked_runs
 from nightbench.store.index import new_connection
 from nightbench.store.judged import load_plans
+from nightbench.store.schema import SERIES_HASH
 
 _IMPORT_FIRST = "Such options belong to `nightbench import`: import the file, then run `nightbench backtest` alone."
 
@@ -39,9 +40,10 @@ def file_evidence(paths: Sequence[Path]) -> Evidence:
         except InputError as error:
             raise InputError(f"{error}\n{_IMPORT_FIRST}" if " --" in str(error) else str(error)) from None
         connection.execute(f"""
-            CREATE TEMP VIEW results AS SELECT *, NULL::VARCHAR AS code_hash FROM {rows};
+            CREATE SCHEMA stored;
+            CREATE VIEW stored.results AS SELECT *, NULL::VARCHAR AS code_hash, {SERIES_HASH} AS series FROM {rows};
             CREATE TEMP VIEW runs AS
-            SELECT DISTINCT run_id, timestamp, origin, NULL AS profile, label, commit, NULL AS branch FROM results
+            SELECT DISTINCT run_id, timestamp, origin, NULL AS profile, label, commit, NULL AS branch FROM {rows}
         """)
         runs = tracked_runs(connection)
         return Evidence(load_history(connection, runs), load_history(connection, list(filter(is_release, runs))))

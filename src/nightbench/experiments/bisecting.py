@@ -8,9 +8,9 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import median, stdev
+from statistics import median
 
-from nightbench.analysis.comparison import LOOKS, Comparison, Margins
+from nightbench.analysis.comparison import LOOKS, Comparison, Margins, standard_error
 from nightbench.analysis.findings import Cause, Change, Culprit, Finding, OperatorGrowth, PackageChange
 from nightbench.analysis.search import Search, Step
 from nightbench.config.loading import Config
@@ -68,11 +68,11 @@ class Bisection:
 
     def _culprits(self, path: list[Lock], whole: Comparison, cut: int | None = None) -> list[Culprit]:
         def can_steer(one: Comparison) -> bool:
-            error = stdev(one.logs) / math.sqrt(len(one.logs)) if len(one.logs) >= LOOKS[0] else math.inf
+            error = standard_error(one.logs) if len(one.logs) >= LOOKS[0] else math.inf
             return has_verdict(one) or error < math.log(whole.harm) / _STEERING_ERRORS
 
         def measure(good: int, bad: int, to_a_verdict: bool) -> Comparison | None:
-            return self._compare(path[good], path[bad], has_verdict if to_a_verdict or bad == good + 1 else can_steer)
+            return self._compare(path[good], path[bad], None if to_a_verdict or bad == good + 1 else can_steer)
 
         search = Search(measure, self._margins.min_change, lambda: self._experiment.out_of_time)
         return [culprit for step in search.steps(len(path) - 1, whole, cut) for culprit in self._blame(path, step)]
@@ -119,10 +119,11 @@ class Bisection:
         self._repository.fetch()
         return self._repository.git(*arguments)
 
-    def _compare(self, a: Lock, b: Lock, settled: Callable[[Comparison], bool] = has_verdict) -> Comparison | None:
+    def _compare(self, a: Lock, b: Lock, can_steer: Callable[[Comparison], bool] | None = None) -> Comparison | None:
+        """To a verdict, or else only to an estimate that is good enough to steer by."""
         metrics = [self._metric or LATENCY]
         cold = needs_cold_cache(self._config.suites[self._case.suite], metrics)
-        question = Question(self._case, metrics, self._margins, settled, cold)
+        question = Question(self._case, metrics, self._margins, can_steer or has_verdict, cold, rough=bool(can_steer))
         if not self._metric:
             question = replace(question, settled=lambda one: one.pairs > 0)
         names = f"{b.commit:.10} against {a.commit:.10}" if a.commit != b.commit else f"With {_difference(a, b)}"
@@ -135,6 +136,8 @@ class Bisection:
         one = next((one for one in found if one.metric == self._metric), found[0])
         if not self._metric and one.pairs:
             one = replace(one, verdict="same", ratio=1.0)
+        elif can_steer and one.ratio:
+            one = replace(one, verdict="unknown")
         self._say(f"{names:.100}: {change(one.ratio) if one.ratio else one.reason}")
         has_values = one.a is not None and one.b is not None
         return one if has_values or (not self._metric and one.verdict == "worse") else None

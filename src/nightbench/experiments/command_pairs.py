@@ -4,33 +4,31 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nightbench.config.loading import Config
-from nightbench.records import Case, Profile, Result
+from nightbench.records import SIDES, Case, Profile, Result
 from nightbench.runner.command import Unfinished, command_results
 from nightbench.runner.environments import Environment
 from nightbench.runner.processes import Failure
-
-_SIDES = ("A", "B")
 
 
 class CommandPairs:
     def __init__(self, config: Config, suite: str, environments: Sequence[Environment]) -> None:
         self._config, self._suite = config, suite
-        self._environments = dict(zip(_SIDES, environments, strict=True))
+        self._environments = dict(zip(SIDES, environments, strict=True))
         self._profile: Profile | None = None
         self._runs: dict[tuple[str, int], tuple[dict[Case, Result], Failure | None]] = {}
         self._lone_runs: dict[tuple[str, Case], int] = {}
 
     def select(self, profile: Profile | None, pattern: str | None) -> list[Case]:
         self._profile = profile
-        runs = [self._run(side, 0) for side in _SIDES]
+        runs = [self._run(side, 0) for side in SIDES]
         cases = list(dict.fromkeys(case for results, _ in runs for case in results))
         if not cases and (failure := runs[-1][1]):
             raise failure
         return [case for case in cases if case.matches(pattern)]
 
     def measure(self, case: Case, number: int, *, cold: bool) -> list[Result]:
-        results = {side: self._result(case, side, number) for side in _SIDES[:: -1 if number % 2 else 1]}
-        return [results[side] for side in _SIDES]
+        results = {side: self._result(case, side, number) for side in SIDES[:: -1 if number % 2 else 1]}
+        return [results[side] for side in SIDES]
 
     def alone(self, case: Case, side: str) -> Result:
         self._lone_runs[side, case] = number = self._lone_runs.get((side, case), -1) + 1

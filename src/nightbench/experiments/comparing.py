@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from nightbench.analysis.comparison import LOOKS, Comparison, Margins, compare_case
 from nightbench.config.compare import CompareConfig
@@ -13,10 +14,6 @@ from nightbench.report.text import counted
 from nightbench.runner.lockfile import Lock
 from nightbench.runner.progress import Progress
 from nightbench.store import Store
-
-# Forks of one interpreter share its memory layout, which can make them all a little fast or slow. So a change
-# always rests on more than one interpreter a side, and later rounds get new ones when that costs little.
-_SECONDS_BETWEEN_RENEWALS = 60
 
 
 def has_verdict(comparison: Comparison) -> bool:
@@ -37,9 +34,10 @@ class Question:
     margins: Margins = field(default_factory=Margins)
     settled: Callable[[Comparison], bool] = has_verdict
     cold: bool = False  # whether to compile in every process, as asking for the compile time does too
+    rough: bool = False  # whether an estimate will do, for which the pairs may share their interpreters
 
     @classmethod
-    def configured(cls, case: Case, settings: CompareConfig) -> "Question":
+    def configured(cls, case: Case, settings: CompareConfig) -> Question:
         return cls(case, settings.metrics, Margins(settings.min_change, settings.same_within))
 
 
@@ -76,7 +74,10 @@ class Experiment:
         tests: int | None = None,
         earlier: Iterable[Result] = (),
     ) -> list[Comparison]:
-        """Answer the questions, in rounds, so that each case has its first pairs before any has many.
+        """Answer the questions in rounds, each of which gives every open case one more pair.
+
+        A round has new interpreters. Forks of one share its memory layout, which can make them all a few percent
+        fast or slow, and the interval would take that for a change.
 
         `tests` counts the cases and metrics of the whole invocation, where that is more than these. `earlier`
         are stored results of the same comparison, to carry on from.
@@ -92,21 +93,23 @@ class Experiment:
         def is_open(question: Question) -> bool:
             return any(one.measurable and not question.settled(one) for one in answers(question))
 
-        renewed = time.monotonic()
+        def is_due(question: Question, number: int) -> bool:
+            latest = max((result.process for result in results[question.case]), default=-1)
+            return latest == number - 1 and any(one.measurable for one in answers(question))
+
+        rounds = 0
         for look in LOOKS:
             waiting = [question for question in questions if is_open(question)]
             if not waiting or self.out_of_time:
                 break
-            if look == LOOKS[1] or time.monotonic() - renewed > _SECONDS_BETWEEN_RENEWALS:
-                pairs.renew()
-                renewed = time.monotonic()
             minutes = (self.deadline - time.monotonic()) / 60
             self.progress.say(f"Up to {look} pairs of {counted(len(waiting), 'case')} ({minutes:.0f} min left at most)")
-            for question in waiting:
-                found = results[question.case]
-                for number in range(1 + max((result.process for result in found), default=-1), look):
-                    if self.out_of_time or not any(one.measurable for one in answers(question)):
-                        break
+            for number in range(look):
+                due = [question for question in waiting if is_due(question, number)]
+                if rounds and not self.out_of_time and not all(question.rough for question in due):
+                    pairs.renew()
+                rounds += bool(due)
+                for question in takewhile(lambda _: not self.out_of_time, due):
                     pair = pairs.measure(question.case, number, cold=question.cold or COMPILE_TIME in question.metrics)
-                    found += self.keep(pair, {"A": a, "B": b})
+                    results[question.case] += self.keep(pair, {"A": a, "B": b})
         return [comparison for question in questions for comparison in answers(question)]

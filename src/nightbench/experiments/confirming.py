@@ -9,11 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from statistics import median
 
-from nightbench.analysis.comparison import Comparison, Margins
+from nightbench.analysis.comparison import LOOKS, Comparison, Margins
 from nightbench.analysis.findings import Outcome, Series, Suspect
 from nightbench.config.loading import Config
 from nightbench.errors import InputError
-from nightbench.experiments.comparing import Experiment, Question, needs_cold_cache
+from nightbench.experiments.comparing import Experiment, Question, has_verdict, needs_cold_cache
 from nightbench.experiments.pairs import Pairs, open_pairs
 from nightbench.records import BROKEN, LATENCY, Case, Note, Result
 from nightbench.report.progress import PrintedProgress
@@ -27,6 +27,8 @@ from nightbench.store import RunRecords, Store
 _CASES_AT_A_TIME = 8  # when the budget ends, the important ones then have verdicts, rather than none
 _PLAINLY_THE_CODE = 0.05  # a change of this size deserves its finding, whatever the machine did as well
 _REPEATS = 3  # lone processes that say which level a version is at
+_LUCKY_SHARE = 0.02  # of the samples; a machine that still reaches its old level this often is only moody
+_SMALL_PART = 0.2  # of a suspect's size; a busy machine may never show the versions to be closer than that
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Doubt:
     good_run: str
     before: float | None
     after: float | None
+    lasting: bool = True  # whether history alone shows the change
 
     @property
     def size(self) -> float:
@@ -45,6 +48,8 @@ class Doubt:
     def is_at_new_level(self, value: float) -> bool:
         assert self.before is not None
         assert self.after is not None
+        if min(value, self.before, self.after) > 0:
+            return abs(math.log(value / self.after)) < abs(math.log(value / self.before))
         return abs(value - self.after) < abs(value - self.before)
 
 
@@ -60,7 +65,8 @@ def store_suspects(store: Store, run_id: str, suspects: Sequence[Suspect]) -> li
     doubts: dict[Job, list[Doubt]] = {}
     for suspect in suspects:
         if suspect.kind != "vanished" and (job := jobs.get(suspect.series.whole_case)):
-            doubts.setdefault(job, []).append(Doubt(suspect.series, suspect.good_run, suspect.before, suspect.after))
+            doubt = Doubt(suspect.series, suspect.good_run, suspect.before, suspect.after, suspect.certain)
+            doubts.setdefault(job, []).append(doubt)
     store.add(records.run, *(Note("suspects", job.key, list(map(asdict, found))) for job, found in doubts.items()))
     return list(doubts)
 
@@ -148,7 +154,8 @@ def _question(config: Config, case: Case, doubts: list[Doubt]) -> Question:
     settings = config.compare
     # To clear a small suspect, the two must be shown closer than it is.
     same_within = min(settings.same_within, max(settings.min_change, min(doubt.size for doubt in doubts) * 0.75))
-    metrics = {doubt.series.metric or LATENCY for doubt in doubts}
+    by_metric = {doubt.series.metric or LATENCY: doubt for doubt in doubts}
+    metrics = set(by_metric)
     only_broke = not any(doubt.series.metric for doubt in doubts)
     question = Question(
         case,
@@ -156,23 +163,32 @@ def _question(config: Config, case: Case, doubts: list[Doubt]) -> Question:
         Margins(settings.min_change, same_within),
         cold=needs_cold_cache(config.suites[case.suite], metrics),
     )
-    return replace(question, settled=lambda one: one.pairs > 0) if only_broke else question
+    if only_broke:
+        return replace(question, settled=lambda one: one.pairs > 0)
+    return replace(question, settled=lambda one: has_verdict(one) or _clears(one, by_metric.get(one.metric)))
 
 
-def _from_comparison(doubt: Doubt, one: Comparison, levels: "_Levels") -> Outcome | None:
+def _clears(one: Comparison, doubt: Doubt | None) -> bool:
+    """Whether the versions are too close to explain the suspect, though noise keeps them from being the same."""
+    if not (doubt and one.low and one.high and one.pairs >= LOOKS[2] and one.low < 1 < one.high):
+        return False
+    return max(-math.log(one.low), math.log(one.high)) < _SMALL_PART * doubt.size < math.inf
+
+
+def _from_comparison(doubt: Doubt, one: Comparison, levels: _Levels) -> Outcome | None:
     if doubt.before is None or doubt.after is None:
         if one.b_status in BROKEN:
             return Outcome("machine" if one.a_status in BROKEN else "confirmed") if one.a_status != "skipped" else None
         return Outcome("refuted") if one.b_status == "ok" and not one.reason else None
-    if one.verdict == "unknown" or one.a is None or one.b is None:
+    if (one.verdict == "unknown" and not _clears(one, doubt)) or one.a is None or one.b is None:
         return None
     if one.ratio is None:  # a change from or to zero
         return Outcome("confirmed") if (one.b > one.a) == (doubt.after > doubt.before) else None
-    agrees = one.verdict != "same" and (one.ratio > 1) == (doubt.after > doubt.before)
+    agrees = one.verdict in ("worse", "better") and (one.ratio > 1) == (doubt.after > doubt.before)
     if agrees and abs(math.log(one.ratio)) > min(doubt.size / 2, _PLAINLY_THE_CODE):
         return Outcome("confirmed", one.ratio, one.low, one.high)
     # Taking turns slows both sides a little, so only lone processes can show that the old version is now slow.
-    outcome = levels.outcome(doubt) if doubt.is_at_new_level(one.a) else Outcome("refuted")
+    outcome = levels.outcome(doubt, one.a_samples) if doubt.is_at_new_level(one.a) else Outcome("refuted")
     if agrees and outcome == Outcome("refuted"):
         outcome = Outcome("confirmed")
     return outcome and replace(outcome, ratio=one.ratio, low=one.low, high=one.high)
@@ -185,7 +201,8 @@ class _Levels:
         self._experiment, self._pairs, self._case, self._lock = experiment, pairs, case, lock
         self._results: list[Result] = []
 
-    def outcome(self, doubt: Doubt) -> Outcome | None:
+    def outcome(self, doubt: Doubt, paired: Sequence[float] = ()) -> Outcome | None:
+        """`paired` are A's samples in the comparison, if there was one."""
         while len(self._results) < _REPEATS and not self._experiment.out_of_time:
             alone = replace(self._pairs.alone(self._case, "A"), process=len(self._results))
             self._results += self._experiment.keep([alone], {"A": self._lock})
@@ -194,10 +211,15 @@ class _Levels:
         if doubt.before is None or doubt.after is None:
             statuses = {result.status in BROKEN for result in self._results}
             return None if len(statuses) > 1 else Outcome("machine" if statuses.pop() else "refuted")
-        values = [metric.value for result in self._results if (metric := result.metric(doubt.series.metric))]
-        if len(values) < _REPEATS:
+        metrics = [metric for result in self._results if (metric := result.metric(doubt.series.metric))]
+        if len(metrics) < _REPEATS:
             return None
-        return Outcome("machine" if doubt.is_at_new_level(median(values)) else "refuted")
+        levels = [median(metric.value for metric in metrics)]
+        if not doubt.lasting:
+            samples = [*paired, *(sample for metric in metrics for sample in metric.samples or [metric.value])]
+            samples.sort(reverse=doubt.after < doubt.before)
+            levels.append(samples[int(_LUCKY_SHARE * len(samples))])
+        return Outcome("machine" if all(map(doubt.is_at_new_level, levels)) else "refuted")
 
 
 def _jobs(records: RunRecords) -> dict[Series, Job]:

@@ -18,8 +18,20 @@ from nightbench.runner.lockfile import Lock
 from nightbench.runner.progress import Progress
 from nightbench.store import Store
 from nightbench.store.history import tracked_runs
-from nightbench.store.named_runs import NamedRuns, load_locks, load_noise_history, load_outcomes, require_runs
+from nightbench.store.named_runs import (
+    NamedRuns,
+    load_gaps,
+    load_locks,
+    load_noise_history,
+    load_outcomes,
+    require_runs,
+)
 from nightbench.store.releases import last_passed, read_verdicts
+lazy from nightbench.experiments.release_verdict import Baseline, judge_release
+lazy from nightbench.runner.coverage import plan_note
+lazy from nightbench.runner.processes import Failure
+lazy from nightbench.runner.runs import Job, Request, begin_run, lock_for
+lazy from nightbench.runner.sweep import measure_suite, open_host
 
 
 @dataclass(frozen=True)
@@ -69,8 +81,6 @@ def _judge(config: Config, store: Store, candidate: str, baseline: str | None) -
         runs = tracked_runs(connection)
         new = require_runs(connection, runs, candidate)
         if new.runs[-1].origin == "release":
-            from nightbench.experiments.release_verdict import Baseline, judge_release
-
             records = store.read_run(new.runs[-1].id)
             if (its_own := Baseline.of(records)) and baseline in (None, its_own.name):
                 return judge_release(config, store, records), []
@@ -78,6 +88,7 @@ def _judge(config: Config, store: Store, candidate: str, baseline: str | None) -
         if {run.id for run in old.runs} & {run.id for run in new.runs}:
             raise InputError(f"'{candidate}' and '{old.name}' name the same run. The baseline must be another.")
         before, _ = load_outcomes(connection, old, is_baseline=True)
+        gaps = load_gaps(connection, old, before)
         after, setups = load_outcomes(connection, new, is_baseline=False)
         history = load_noise_history(connection, runs, [old, new], {case.suite for case in before})
         sides = [
@@ -87,6 +98,8 @@ def _judge(config: Config, store: Store, candidate: str, baseline: str | None) -
     evidence = StoredEvidence(before, after, history, old.runs[0].timestamp, setups)
     gate = Gate(Policy(config.gate, now().date()))
     gate.examine(evidence)
+    for suite, gap in sorted(gaps.items()):
+        gate.lacks_suite(suite, "", f"the baseline {gap}, so resume that run or repeat it under its label")
     old_locks, new_locks = ([lock for _, lock in side.locks] for side in sides)
     verdict = conclude(
         gate,
@@ -154,11 +167,6 @@ def _unsettled_cases(verdict: Verdict) -> dict[str, list[Case]]:
 
 
 def _repeat(config: Config, store: Store, side: _Side, suite: str, cases: list[Case], progress: Progress) -> None:
-    from nightbench.runner.coverage import plan_note
-    from nightbench.runner.processes import Failure
-    from nightbench.runner.runs import Job, Request, begin_run, lock_for
-    from nightbench.runner.sweep import measure_suite, open_host
-
     source, job = side.source(config, suite), Job(suite)
     assert source
     request = Request(jobs=[job], from_run=source.id)

@@ -11,10 +11,11 @@ from nightbench.analysis.findings import Cause, Confirm, Finding, Judgement, Pac
 from nightbench.analysis.judge import Judge, Night
 from nightbench.config.loading import Config
 from nightbench.errors import InputError
+from nightbench.experiments.recovering import remedy
 from nightbench.records import Note, Run
 from nightbench.runner.lockfile import version_changes, versions_of
 from nightbench.store import Store
-from nightbench.store.findings import finding_note, read_findings, recovery_notes
+from nightbench.store.findings import finding_note, read_findings, record_cause, recovery_notes
 from nightbench.store.history import among, tracked_runs
 from nightbench.store.judged import anchors_note, judged_notes, load_anchors, recent_evidence
 from nightbench.store.schema import quoted
@@ -51,6 +52,8 @@ def judge_run(config: Config, store: Store, run_id: str, confirm: Confirm | None
             findings = judge.findings | {name: _explained(connection, runs, judge.findings[name]) for name in new}
             answer = _answer(answer, night, new, findings) | {"rows": size}
             store.add(None, *_notes(night, findings), Note("judged", run.id, answer))
+            for name in answer["recovered"]:
+                findings[name] = record_cause(store, findings[name], remedy(config, findings[name], runs))
     return Judgement(*(tuple(findings[name] for name in answer[part]) for part in _LISTS))
 
 

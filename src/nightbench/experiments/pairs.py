@@ -11,15 +11,15 @@ from typing import Any, Protocol
 from nightbench.analysis.comparison import turn_ratios
 from nightbench.analysis.sampling import imprecision
 from nightbench.config.loading import Config
-from nightbench.records import BROKEN, Case, Profile, Result
+from nightbench.records import BROKEN, SIDES, Case, Profile, Result
 from nightbench.runner import machine
 from nightbench.runner.cases import LiveCase, failed_outcome, live_case, measure_case
 from nightbench.runner.environments import Environments
 from nightbench.runner.host import Host, Listing, slots_for
 from nightbench.runner.lockfile import Lock
 from nightbench.runner.processes import Failure
+lazy from nightbench.experiments.command_pairs import CommandPairs
 
-SIDES = ("A", "B")
 _TURN_SECONDS = 0.015  # short, so that a neighbour's bursts hit both sides alike
 _FEWEST_TURNS = 6
 _MOST_TURNS = 40
@@ -58,8 +58,6 @@ def open_pairs(config: Config, suite: str, a: Lock, b: Lock) -> Iterator[Pairs]:
             except Failure as failure:
                 raise Unbuildable(side, failure) from None
         if config.suites[suite].command:
-            from nightbench.experiments.command_pairs import CommandPairs
-
             yield CommandPairs(config, suite, environments)
             return
         slot = slots_for(config.suites[suite])[0]
@@ -94,8 +92,8 @@ class LivePairs:
         )
 
     def renew(self) -> None:
-        for host in self.hosts.values():
-            host.restart()
+        with machine.hold(self.hosts["A"].slot):
+            Host.renew(list(self.hosts.values()))
 
     def measure(self, case: Case, number: int, *, cold: bool) -> list[Result]:
         order = SIDES[:: -1 if number % 2 else 1]
@@ -163,11 +161,15 @@ class LivePairs:
             while live and not _enough([turns[side] for side in live], deadline):
                 # Left alone, one process can stay on a busy core for life while the other has a quiet one.
                 core = next(cores)
-                for side in (*order, *reversed(order)):
-                    if side in live:
+                for sides in (order, order[::-1]):
+                    taken = {}
+                    for side in filter(live.__contains__, sides):
                         with turn_of(side):
-                            samples = live[side].sample(_TURN_SECONDS, core=core, calls=calls)
-                            turns[side].append(median(samples[1:] or samples))  # the first finds the caches cold
+                            taken[side] = live[side].sample(_TURN_SECONDS, core=core, calls=calls)
+                    if all(one.unhindered for one in live.values()):  # for both or for neither
+                        taken = {side: one.unhindered for side, one in live.items()}
+                    for side, samples in taken.items():
+                        turns[side].append(median(samples[1:] or samples))  # the first finds the caches cold
             for side in list(live):
                 with turn_of(side):
                     results[side] = _with_context(live.pop(side).finish(), turns=turns[side])

@@ -120,8 +120,8 @@ class _Watched(Experiment):
 def _compare(config: Config, store: Store, records: RunRecords, job: Job, progress: Progress) -> str | None:
     environment = config.suites[job.suite].environment
     new = lock_for(config, store, records, environment)
-    Environments(config).keep(new, f"release {records.run.label}")
     old = _baseline_lock(config, store, records, new)
+    Environments(config).keep(old, "baseline")
     policy, results = Policy(config.gate, now().date()), job_results(records, job)
     tracked = {result.case: result for result in results}
 

@@ -7,6 +7,7 @@ refer to both by number.
 import hashlib
 import json
 import math
+import re
 import statistics
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,14 +20,16 @@ import duckdb
 from nightbench.formats.rows import Row, Supplied
 from nightbench.formats.source import Source
 from nightbench.formats.units import Unit, parse_unit
-from nightbench.formats.words import flat
+from nightbench.formats.words import direction_of, flat
 from nightbench.paths import digest
-from nightbench.records import LATENCY, PEAK_MEMORY, Case, Metric, encode_params
+from nightbench.records import LATENCY, PEAK_MEMORY, Case, encode_params
 from nightbench.redaction import redact
-from nightbench.store.schema import quoted
+from nightbench.store.schema import exact_pattern, quoted
 
 UNKNOWN_HARDWARE = "unknown"
 _METRICS = {"s": LATENCY, "B": PEAK_MEMORY, "J": "energy", "W": "power"}
+# These cannot be 0, which is how tools without statuses write a failure. Other times, such as compiling's, can.
+_NEVER_ZERO = re.compile(r"(abs_)?latency|(real_|run_?|wall_?)?time|duration|.*(throughput|speedup).*", re.I)
 _LONGEST_REASON = 2000
 # What a number needs to become a value or a failure in some series.
 READING = {
@@ -142,7 +145,7 @@ class Batch:
             supplied.renamed_hardware.get(hardware, hardware),
             metric,
         )
-        better = Metric(metric, 0, unit.base, "higher" if metric in supplied.higher else row.better).direction
+        better = "higher" if metric in supplied.higher else row.better or direction_of(metric, unit.base)
         device = row.device if row.device in ("cpu", "cuda", "tpu") else None
         known = self.series.setdefault(
             series, {"series": len(self.series), "unit": unit.base, "better": better, "device": device}
@@ -156,7 +159,7 @@ class Batch:
             "series": known["series"],
             "times": unit.times,
             "over": unit.over,
-            "positive": metric in (LATENCY, "throughput"),
+            "positive": bool(_NEVER_ZERO.fullmatch(metric)),
             "signed": unit.base not in ("s", "B") and not unit.base.endswith("/s"),
             "status": None if row.status == "ok" else row.status,
             "reason": redact(row.reason)[:_LONGEST_REASON] if row.reason else None,
@@ -178,7 +181,7 @@ class Batch:
         return unit
 
     def insert_points(self, query: str) -> None:
-        """Convert and keep points. A time of 0 or -1 is how tools without statuses say that a case failed."""
+        """Convert and keep points. A number that cannot be a measurement, such as a time of -1, is a failure."""
         self.connection.execute(f"""
             INSERT INTO read_points BY NAME
             SELECT * EXCLUDE (number, times, "over", measured, positive, signed, status, reason),
@@ -211,14 +214,9 @@ class Batch:
         with path.open("w", encoding="utf-8") as file:
             longest = max((file.write(f"{line}\n") for line in lines), default=0)
         return (
-            f"read_json({literal_path(path)}, format = 'newline_delimited', columns = {dict(columns)}, "
+            f"read_json({quoted(exact_pattern(path))}, format = 'newline_delimited', columns = {dict(columns)}, "
             f"hive_partitioning = false, maximum_object_size = {longest + (1 << 20)})"
         )
-
-
-def literal_path(path: Path) -> str:
-    """A SQL string that names this one file, whatever wildcards are in its name."""
-    return quoted(str(path.absolute()).translate({ord(sign): f"[{sign}]" for sign in "[*?"}))
 
 
 def _undated(path: Path) -> ImportedRun:

@@ -47,8 +47,17 @@ def import_files(
             query = _news(connection, replace)
             added = connection.execute(f"SELECT count(*) FROM ({query})").fetchall()[0][0]
         if added and not dry_run:
-            store.add_query(connection, query)
+            store.add_query(connection, query, part=_part(connection, query))
     return Imported(batch.files, runs, results, failures, added)
+
+
+def _part(connection: duckdb.DuckDBPyConnection, query: str) -> int:
+    """Names the write after its rows, so that two imports of one file at the same moment count once.
+
+    The time is left out. A run's id has it, unless it is only the date of a file, which differs between copies.
+    """
+    hashes = f"SELECT hash(*COLUMNS(* EXCLUDE (timestamp))) AS hash FROM ({query})"
+    return int(connection.execute(f"SELECT sum(hash) FROM ({hashes})").fetchall()[0][0]) % (1 << 63)
 
 
 class _StoredRuns:

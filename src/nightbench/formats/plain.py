@@ -12,14 +12,14 @@ import duckdb
 
 from nightbench.errors import suggest
 from nightbench.formats import numbers
-from nightbench.formats.batch import READING, Batch, literal_path
+from nightbench.formats.batch import READING, Batch
 from nightbench.formats.fields import embedded_object
 from nightbench.formats.rows import DecimalMark, Row
 from nightbench.formats.source import Source, column_name
 from nightbench.formats.times import date_order, parse_time
 from nightbench.formats.words import failure, settings, typed
 from nightbench.records import COMPILE_TIME, LATENCY, PEAK_MEMORY, Better, Status
-from nightbench.store.schema import quoted
+from nightbench.store.schema import exact_pattern, quoted
 
 NAME = "plain CSV"
 SUITE = "imported"
@@ -111,8 +111,8 @@ class _Table:
         self.sql(f"""
             CREATE OR REPLACE TEMP TABLE plain_cells AS
             SELECT {", ".join(used)} FROM read_csv(
-                {literal_path(path)}, columns = {columns}, header = {header}, delim = {quoted(delimiter)}, quote = '"',
-                escape = '"', auto_detect = false, compression = 'none', hive_partitioning = false
+                {quoted(exact_pattern(path))}, columns = {columns}, header = {header}, delim = {quoted(delimiter)},
+                quote = '"', escape = '"', auto_detect = false, compression = 'none', hive_partitioning = false
             )
             WHERE coalesce({", ".join(used)}) IS NOT NULL
         """)

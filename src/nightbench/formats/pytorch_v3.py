@@ -17,7 +17,6 @@ NAME = "PyTorch v3 records"
 # Free text and the addresses of one run's machines, which would start a new series each time.
 _NOT_PARAMS = ("description", "device", "arch", "benchmark_config", "args", "failure_type", "job_conclusion")
 _UNIT_IN_NAME = re.compile(r".*\((.+)\)|.*_([mun]s|s|seconds|[kmg]i?b|bytes)", re.IGNORECASE)
-_HIGHER = re.compile(r"speedup|throughput|per_?s(ec|$)|accuracy|bandwidth|flops|compression|(^|_)([tqf]ps|mfu)", re.I)
 _MODES = {"eval": "inference", "train": "training"}
 
 
@@ -32,14 +31,14 @@ def read(source: Source) -> Iterator[Row]:
             continue
         about, extra = fields.table(benchmark, "extra_info"), fields.table(metric, "extra_info")
         name, suite = fields.required_text(metric, "name"), fields.required_text(benchmark, "name")
-        unit, device = _unit(name, extra), fields.text(about, "device")
+        device = fields.text(about, "device")
         row = Row(
             suite=suite,
             benchmark=fields.text(model, "name") or suite,
             params=_params(record),
             metric=name,
-            unit=unit,
-            better=_better(name, unit, extra),
+            unit=_unit(name, extra),
+            better=extra["better"] if extra.get("better") in get_args(Better) else None,
             hardware=_hardware(source, record, device),
             vague_hardware=fields.text(about, "arch") or device,
             device=device,
@@ -112,13 +111,6 @@ def _unit(name: str, extra: Entry) -> str | None:
         if parse_unit(unit).known:
             return unit
     return None if name in (LATENCY, COMPILE_TIME, PEAK_MEMORY) else ""
-
-
-def _better(name: str, unit: str | None, extra: Entry) -> Better | None:
-    stated: Better | None = extra.get("better")
-    if stated in get_args(Better):
-        return stated
-    return "higher" if _HIGHER.search(name) and parse_unit(unit or "").base not in ("s", "B") else None
 
 
 def _hardware(source: Source, record: Entry, device: str | None) -> str | None:

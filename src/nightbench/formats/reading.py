@@ -137,12 +137,14 @@ def _load_runs(batch: Batch, identify: Callable[[ImportedRun], tuple[str, Import
 
 
 def _merge_repeats(batch: Batch) -> None:
-    """Repeats within a file are samples of one measurement. Files that overlap must agree."""
+    """Repeats within a file are samples of one measurement, unless one was incorrect. Overlapping files must agree."""
     execute = batch.connection.execute
     if not execute("SELECT count(*) - count(DISTINCT run::BIGINT << 32 | series) FROM read_points").fetchall()[0][0]:
         return
     execute("""
         CREATE OR REPLACE TEMP TABLE repeated AS SELECT run, series FROM read_points GROUP BY ALL HAVING count(*) > 1;
+        DELETE FROM read_points WHERE status IS DISTINCT FROM 'incorrect'
+            AND (file, run, series) IN (SELECT (file, run, series) FROM read_points WHERE status = 'incorrect');
         CREATE OR REPLACE TEMP TABLE merged AS
         SELECT file, run, series, median(value) AS value,
             CASE WHEN count(value) = 0 THEN last(status ORDER BY position) END AS status,

@@ -67,8 +67,10 @@ class Source:
 
     @cached_property
     def head(self) -> str:
+        if self.path.is_dir():
+            raise ValueError(f"this is a folder. Name its result files, as in {self.path / '*.json'}.")
         if self.path.exists() and not self.path.is_file():
-            raise ValueError("this is not a regular file. Name the result files themselves.")
+            raise ValueError("this is a pipe or a device, which cannot be read twice. Save it as a file first.")
         with self.path.open(encoding="utf-8-sig") as file:
             head = file.read(_HEAD_CHARACTERS)
         if "\0" in head:
@@ -184,10 +186,14 @@ class Source:
 
 
 def _objects(value: Any) -> Iterator[Entry]:
-    if isinstance(value, dict):
-        yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _objects(item)
+    """In the order in which they start. A stack, since the parser may nest more deeply than Python can recurse."""
+    waiting = [value]
+    while waiting:
+        if isinstance(item := waiting.pop(), dict):
+            yield item
+            waiting += reversed(item.values())
+        elif isinstance(item, list):
+            waiting += reversed(item)
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> Entry:

@@ -41,7 +41,7 @@ def supply(
 def _zone(name: str | None) -> tzinfo:
     try:
         return ZoneInfo(name) if name else UTC
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    except ZoneInfoNotFoundError, ValueError, OSError:
         raise InputError(f"--timezone: '{name}' is not known. Give a name such as Europe/Berlin.") from None
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 
+lazy from dateutil import parser
+
 from nightbench.formats.rows import DateOrder
 
 _NUMERIC_DATE = re.compile(r"(\d{1,2})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d)(?!\d)(.*)")
@@ -37,7 +39,7 @@ def parse_time(value: object, zone: tzinfo = UTC, order: DateOrder | None = None
         moment = _parse(text)
         if moment.year in _YEARS:
             return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
+    except ValueError, OverflowError, OSError:
         pass
     raise ValueError(f"'{value}' is not a date and time that can be read. {_FIX}, or as Unix time in full.")
 
@@ -63,8 +65,6 @@ def _parse(text: str) -> datetime:
         return datetime.fromisoformat(text)
     if not re.search(r"\d{4}|[a-z]{3}", text, re.IGNORECASE) or re.fullmatch(r"\d+([.,]\d+)?(E\+\d+)?", text):
         raise ValueError(text)
-    from dateutil import parser
-
     # dateutil reads UTC+2 as POSIX does, with the sign reversed, and takes what a date lacks from the default.
     text = re.sub(r"(UTC|GMT)\s*(?=[-+]\d)", "", text)
     moments = {

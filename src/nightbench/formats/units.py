@@ -3,16 +3,20 @@
 import re
 import unicodedata
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 
 class Unit(NamedTuple):
-    """A value times `times`, over `over`, is in the base unit. Dividing by 1000 is exact where 0.001 is not."""
+    """Two factors lead to the base unit, since dividing by 1000 is exact where multiplying by 0.001 is not."""
 
     base: str
     times: float = 1
     over: float = 1
     known: bool = True
+
+    def convert(self, value: float) -> float:
+        return value * self.times / self.over
 
 
 _SPELLINGS = {
@@ -31,6 +35,8 @@ _SPELLINGS = {
     "w watt": Unit("W"),
     "fps": Unit("frames/s"),
     "qps": Unit("queries/s"),
+    "rps": Unit("requests/s"),
+    "hz": Unit("1/s"),
     "tok token": Unit("tokens"),
     "% percent": Unit("%"),
     "x ratio": Unit("x"),
@@ -53,15 +59,18 @@ _STEPS = ("op", "it", "iter", "iteration", "step", "call", "batch")
 def parse_unit(text: str) -> Unit:
     """The base unit. One that is not known is kept as it was written."""
     text = unicodedata.normalize("NFKC", text).strip().removesuffix(".")  # of the two micro signs, makes one
-    top, *bottoms = re.split(r"\s*/\s*|\s+per\s+", text, maxsplit=1, flags=re.IGNORECASE)
+    top, *bottoms = re.split(r"\s*/\s*|\s+per\s+", text, flags=re.IGNORECASE)
     unit = _simple(top)
-    if not bottoms or (unit.base in ("s", "B", "J") and bottoms[0].lower() in _STEPS):
+    divisors = [_simple(one) for one in bottoms if not (unit.base in ("s", "B", "J") and one.lower() in _STEPS)]
+    if not divisors:
         return unit
-    bottom = _simple(bottoms[0])
     # The letter case of a counted thing means nothing: Samples/s is samples/s.
     counted = unit.base.lower() if len(top) > 3 and not _BITS.match(top) and not unit.known else unit.base
-    base = f"{counted.removesuffix('/s')}/{bottom.base}"
-    return Unit(base, unit.times * bottom.over, unit.over * bottom.times, known=base.endswith("/s") or unit.known)
+    counted, *per = counted.split("/")
+    # The second goes last, which is what marks a rate: tokens/s/GPU is tokens/GPU/s. TFLOPS/s has only one.
+    per = sorted(dict.fromkeys([*per, *(one.base for one in divisors)]), key=lambda name: name == "s")
+    times, over = unit.times * prod(one.over for one in divisors), unit.over * prod(one.times for one in divisors)
+    return Unit("/".join([counted, *per]), times, over, known=per[-1] == "s" or unit.known)
 
 
 def _simple(text: str) -> Unit:

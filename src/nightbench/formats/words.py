@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nightbench.records import Params, Status
+from nightbench.records import Better, Metric, Params, Status
 
 _FAILURES: dict[Status, str] = {
     "oom": r"\boom\b|out.?of.?memory|resource_exhausted",
@@ -15,6 +15,8 @@ _FAILURES: dict[Status, str] = {
     "incorrect": r"incorrect|fail_accuracy|mismatch|two_runs_differ",
     "crashed": r"crash|segmentation fault|segfault",
 }
+_GAINS = re.compile(r"speedup|throughput|per_?s(ec|\b)|accuracy|bandwidth|flops|compression|(\b|_)([tqf]ps|mfu)", re.I)
+_LOSSES = re.compile(r"error|loss|drop", re.I)
 _SPELLINGS = {
     "mode": {"inference": "eval", "training": "train"},
     "dtype": {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"},
@@ -25,6 +27,12 @@ def failure(message: str) -> dict[str, Any]:
     """A row's status and reason, for what a tool wrote in place of a measurement."""
     statuses = (status for status, pattern in _FAILURES.items() if re.search(pattern, message, re.IGNORECASE))
     return {"status": next(statuses, "failed"), "reason": message}
+
+
+def direction_of(metric: str, unit: str) -> Better:
+    """Which way is better, where a file does not say: higher for a rate, and for names such as `speedup`."""
+    is_gain = _GAINS.search(f"{metric} {unit}") and not _LOSSES.search(metric) and unit not in ("s", "B")
+    return "higher" if is_gain else Metric(metric, 0, unit).direction
 
 
 def settings(values: Mapping[str, Any]) -> Params:

@@ -24,9 +24,10 @@ def keep(start: Callable[[], object], lifeline: int, locks: Sequence[int], share
     """Run `start` in a child. The `shared` files are closed here, so that they end with the child."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # daemons become our children, not init's
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    keeper = os.getpid()
     child = os.fork()
     if child == 0:
-        _become(start, [lifeline, *locks])
+        _become(start, keeper, [lifeline, *locks])
     for file in shared:
         os.close(file)
     code = _await_end(child, lifeline)
@@ -35,10 +36,17 @@ def keep(start: Callable[[], object], lifeline: int, locks: Sequence[int], share
         os.write(lifeline, b"%d\n" % code)
 
 
-def _become(start: Callable[[], object], private: Sequence[int]) -> NoReturn:
+def die_with(parent: int, by: signal.Signals = signal.SIGKILL) -> None:
+    """Have the kernel signal this process when its parent ends, however that comes."""
+    _prctl(_PR_SET_PDEATHSIG, by)
+    if os.getppid() != parent:
+        os._exit(1)  # it has ended already
+
+
+def _become(start: Callable[[], object], keeper: int, private: Sequence[int]) -> NoReturn:
     try:
         os.setpgid(0, 0)
-        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with(keeper)
         for file in private:
             os.close(file)
         start()

@@ -17,6 +17,8 @@ _SLOWDOWNS = {
     0x80: "power brake",
 }
 _THROTTLES = {0x2: "application clocks", 0x4: "power cap", 0x10: "sync boost"} | _SLOWDOWNS
+# Drivers that are still in use have only the older functions, and CUDA 14 drops them.
+_OLDER_NAMES = {"TemperatureV": "Temperature", "CurrentClocksEventReasons": "CurrentClocksThrottleReasons"}
 _IDLE_PERCENT = 5
 _SETTLE_SECONDS = 2.5  # utilization is an average over a period of up to a second, so two periods must pass
 _ENERGY_SECONDS = 2  # the counter advances up to 100 ms late, which is then 5% at worst
@@ -28,28 +30,32 @@ class Monitor:
     def __init__(self) -> None:
         self._readings: dict[str, list[int]] = {}
         self._unavailable: str | None = None
+        self._own = self._board = None  # they differ for a partition, which shares its board's clocks and heat
         try:
             import pynvml
         except ImportError:
             self._unavailable = "nvidia-ml-py is not installed"
             return
         self._nvml: Any = pynvml
+        # The supervisor names the device by UUID, since NVML and CUDA number devices differently.
+        uuid = os.environ.get("CUDA_VISIBLE_DEVICES", "")
         try:
-            pynvml.nvmlInit()
-            # The supervisor names the device by UUID, since NVML and CUDA number devices differently.
-            self._handle = pynvml.nvmlDeviceGetHandleByUUID(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+            pynvml.nvmlInit()  # a fork must do so again, even if torch did in the parent
+            self._own = self._board = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+            if uuid.startswith("MIG-"):
+                self._board = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(self._own)
         except pynvml.NVMLError as error:
             self._unavailable = str(error)
 
     def observe(self) -> None:
         if self._unavailable:
             return
-        processes = self._read("ComputeRunningProcesses")
+        processes = self._read("ComputeRunningProcesses", self._own)
         readings = {
-            "sm_clock_mhz": self._read("ClockInfo", self._nvml.NVML_CLOCK_SM),
-            "memory_clock_mhz": self._read("ClockInfo", self._nvml.NVML_CLOCK_MEM),
-            "temperature_celsius": self._read("Temperature", self._nvml.NVML_TEMPERATURE_GPU),
-            "throttling": self._read("CurrentClocksThrottleReasons"),
+            "sm_clock_mhz": self._read("ClockInfo", self._board, self._nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": self._read("ClockInfo", self._board, self._nvml.NVML_CLOCK_MEM),
+            "temperature_celsius": self._read("TemperatureV", self._board, self._nvml.NVML_TEMPERATURE_GPU),
+            "throttling": self._read("CurrentClocksEventReasons", self._board),
             # Counted, because inside a container NVML's pids are the host's and ours cannot be found among them.
             "other_processes": None if processes is None else max(len(processes) - 1, 0),
         }
@@ -77,28 +83,30 @@ class Monitor:
 
     def joules(self, work: Callable[[], object]) -> float | None:
         """What the whole GPU uses during one call. `work` must wait for the device."""
-        if (before := self._read("TotalEnergyConsumption")) is None:
+        if (before := self._read("TotalEnergyConsumption", self._own)) is None:
             return None
         calls, deadline = 0, monotonic() + _ENERGY_SECONDS
         while monotonic() < deadline:
             work()
             calls += 1
-        after = self._read("TotalEnergyConsumption")
+        after = self._read("TotalEnergyConsumption", self._own)
         return float(after - before) / 1000 / calls if after and after > before else None
 
     def _utilization_by_others(self) -> int | None:
         """What remains once our own work has left the average. The other side of a comparison is idle by then."""
         deadline = monotonic() + _SETTLE_SECONDS
-        while (rates := self._read("UtilizationRates")) is not None:
+        while (rates := self._read("UtilizationRates", self._own)) is not None:
             if rates.gpu <= _IDLE_PERCENT or monotonic() > deadline:
                 return int(rates.gpu)
             sleep(0.05)
         return None
 
-    def _read(self, quantity: str, *arguments: int) -> Any:
+    def _read(self, quantity: str, *arguments: object) -> Any:
         if self._unavailable:
             return None
         try:
-            return getattr(self._nvml, f"nvmlDeviceGet{quantity}")(self._handle, *arguments)
-        except self._nvml.NVMLError:
-            return None  # partitioned, virtual and older GPUs lack some readings
+            return getattr(self._nvml, f"nvmlDeviceGet{quantity}")(*arguments)
+        except Exception:
+            # Partitioned, virtual and older GPUs lack some readings. Where the binding and the driver differ in age,
+            # the error is no NVMLError.
+            return self._read(_OLDER_NAMES[quantity], *arguments) if quantity in _OLDER_NAMES else None

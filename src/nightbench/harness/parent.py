@@ -16,6 +16,7 @@ from nightbench.harness.api import call_with
 from nightbench.harness.channel import Channel, Message
 from nightbench.harness.failures import failure
 from nightbench.harness.loading import Suite
+from nightbench.harness.processor import thread_ids
 from nightbench.harness.session import Session
 
 _FORK_SAFE_THREADS = {"jemalloc_bg_thd"}
@@ -53,12 +54,12 @@ def _preload(suite: Suite, request: Message) -> Message:
             call_with(benchmark.preload, {**request["params"], **suite.given(request["device"])})
         except Exception as error:
             return failure(error, suite.path)
-    return {"forkable": _is_forkable() and (benchmark is None or benchmark.fork)}
+    return {"forkable": _is_forkable(), "fresh": bool(benchmark and not benchmark.fork)}
 
 
 def _is_forkable() -> bool:
     """A child lacks its parent's threads, and would wait for ever on a pool that OpenMP, CUDA or XLA has started."""
-    if sys.platform != "linux":
+    if sys.platform != "linux" or _has_started_cuda():
         return False
     if _other_threads():
         # OpenBLAS, for one, stops its pool whenever the process forks.
@@ -68,10 +69,18 @@ def _is_forkable() -> bool:
     return not _other_threads()
 
 
+def _has_started_cuda() -> bool:
+    """A child could not start it again. Asking for a GPU's properties is enough, and opens the driver's memory file."""
+    return any(os.path.realpath(file).endswith("/nvidia-uvm") for file in Path("/proc/self/fd").iterdir())
+
+
 def _other_threads() -> bool:
-    for task in Path("/proc/self/task").iterdir():
+    for thread in thread_ids():
         with suppress(OSError):
-            if task.name != str(os.getpid()) and (task / "comm").read_text().strip() not in _FORK_SAFE_THREADS:
+            if (
+                thread != os.getpid()
+                and Path(f"/proc/self/task/{thread}/comm").read_text().strip() not in _FORK_SAFE_THREADS
+            ):
                 return True
     return False
 

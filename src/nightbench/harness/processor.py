@@ -3,6 +3,8 @@
 import os
 import platform
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 _GOOGLE_VENDOR = "0x1ae0"
@@ -13,15 +15,23 @@ def usable_cores() -> list[int]:
     return sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else list(range(os.cpu_count() or 1))
 
 
-def visit_core(number: int) -> None:
-    """Move this process to one of its cores, and leave it free to go elsewhere again.
+def thread_ids() -> list[int]:
+    return [int(task.name) for task in Path("/proc/self/task").iterdir()]
 
-    One with several threads stays as it is, since it could land on the core where one of them spins.
+
+def visit_core(number: int) -> None:
+    """Move the calling thread to one of the cores, and leave it free to go elsewhere again.
+
+    The other threads make room first, since one that spins there would halve its speed.
     """
-    if sys.platform == "linux" and len(list(Path("/proc/self/task").iterdir())) == 1:
-        cores = usable_cores()
-        os.sched_setaffinity(0, [cores[number % len(cores)]])
-        os.sched_setaffinity(0, cores)
+    if sys.platform != "linux" or len(cores := usable_cores()) == 1:
+        return
+    core, own = cores[number % len(cores)], threading.get_native_id()
+    for thread in sorted(thread_ids(), key=own.__eq__):
+        with suppress(ProcessLookupError):
+            allowed = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, {core} if thread == own else allowed - {core} or allowed)
+            os.sched_setaffinity(thread, allowed)
 
 
 def processor() -> str:

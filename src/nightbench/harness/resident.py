@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import os
 from collections.abc import Callable
 from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _RETURN_AT_ONCE = 64 << 10
+_KEEP = {_M_TRIM_THRESHOLD: 2**31 - 1, _M_MMAP_THRESHOLD: 32 << 20}  # the most that glibc accepts
 
 
 class ResidentMemory:
@@ -20,8 +22,17 @@ class ResidentMemory:
         if self._supported:
             self._inherited = _status()["RssAnon"]
 
+    def keep_freed_memory(self) -> None:
+        """Left to adapt, glibc has some processes give back and fault in every temporary, at ten times the cost.
+
+        Which ones depends on the heap's layout, so an innocent commit could be confirmed as slower.
+        """
+        if self._supported and not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
+            for threshold, size in _KEEP.items():
+                self._libc.mallopt(threshold, size)
+
     def peaks(self, work: Callable[[], object]) -> tuple[int | None, int | None]:
-        """The peak with freed memory given back at once, and the peak with malloc holding on to it as usual."""
+        """The peak with freed memory given back at once, and the peak with malloc holding on to it."""
         if not self._supported:
             return None, None
         try:

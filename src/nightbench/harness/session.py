@@ -19,7 +19,8 @@ from nightbench.harness import compilation, profiling
 from nightbench.harness.api import Grid, Incorrect, Step, call_with
 from nightbench.harness.channel import Channel, Message
 from nightbench.harness.checking import assert_matches
-from nightbench.harness.devices import DEVICES, refine
+from nightbench.harness.core_time import is_lone_thread
+from nightbench.harness.devices import DEVICES, Device, refine
 from nightbench.harness.failures import SuiteError, failure
 from nightbench.harness.loading import Suite
 from nightbench.harness.processor import visit_core
@@ -74,9 +75,12 @@ class Session:
                 "Return the work to time as a callable, as in `return lambda: a @ a`."
             )
         self._step = made if isinstance(made, Step) else Step(made)
-        self._device = refine(self._device)
-        self._timer = Timer(self._step, self._device, micro=declared.micro)
-        first_call = self._timer.first_call()
+        while True:
+            self._device = refine(self._device)
+            self._timer = Timer(self._step, self._device, micro=declared.micro)
+            first_call = self._timer.first_call()
+            if refine(self._device) is self._device:
+                break  # or else the step itself has started XLA, and its call was only traced
         filled = compilation.shared_caches() != shared_caches
         disturbed = "the compiler was still setting itself up" if filled else None
         return {"first_call": first_call, "disturbed": disturbed, "group": os.getpgrp()}
@@ -92,7 +96,10 @@ class Session:
         before = compilation.count()
         samples = self._timer.sample(seconds, count)
         self._device.observe()
-        return {"samples": samples, "compilations": compilation.count() - before}
+        unhindered = self._timer.unhindered
+        known = type(self._device) is Device and None not in unhindered and is_lone_thread()
+        compilations = compilation.count() - before
+        return {"samples": samples, "unhindered": unhindered if known else [], "compilations": compilations}
 
     def profile(self, trace: str | None) -> Message:
         return {"operators": profiling.profile(self._timer.call, trace)}
@@ -132,6 +139,7 @@ class Session:
         return {
             "threads": torch.get_num_threads() if torch else int(os.environ["OMP_NUM_THREADS"]),
             "calls_per_sample": self._timer.calls,
+            "timed_by": "events" if self._timer.micro else "clock",
             "versions": {"python": platform.python_version()} | {name: v for name, v in versions.items() if v},
         }
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from nightbench.harness import compilation
 from nightbench.harness.api import Step
+from nightbench.harness.core_time import CoreTime
 from nightbench.harness.devices import Device
 from nightbench.harness.failures import SuiteError
 
@@ -23,8 +24,9 @@ class Timer:
     def __init__(self, step: Step, device: Device, *, micro: bool) -> None:
         self._step = step
         self._device = device
-        self._micro = micro and device.times_each_call
+        self.micro = micro
         self.calls = 1
+        self.unhindered: list[float | None] = []  # for each of the latest samples
 
     def call(self, function: Callable[[], object] | None = None) -> Any:
         """One untimed call of the step, or of the function in its place."""
@@ -48,6 +50,8 @@ class Timer:
 
     def warm_up(self, seconds: float) -> list[float]:
         """Run until nothing compiles and a window is no faster than the one before, or the time is spent."""
+        self._device.rehearse(self._step.run, self._reset)
+        self.micro = self.micro and self._device.can_time_one_call(self._step.run, self._reset)
         deadline = perf_counter() + seconds
         samples: list[float] = []
         previous = math.inf
@@ -56,7 +60,7 @@ class Timer:
             window = self.sample(_WINDOW, 1)
             samples += window
             level = median(window)
-            if not (self._step.reset or self._micro):
+            if not (self._step.reset or self.micro):
                 self.calls = math.ceil(_SHORTEST_SAMPLE / max(level, 1e-8))
             if compilation.count() != compiled:
                 previous = math.inf
@@ -71,10 +75,12 @@ class Timer:
     def sample(self, seconds: float, count: int) -> list[float]:
         deadline = perf_counter() + seconds
         samples: list[float] = []
+        self.unhindered = []
         while len(samples) < count or (perf_counter() < deadline and len(samples) < _MOST_SAMPLES):
             self._reset()
-            run = self._step.run
-            samples.append(self._device.time_call(run) if self._micro else self._device.time(run, self.calls))
+            run, core_time = self._step.run, CoreTime()
+            samples.append(self._device.time_call(run) if self.micro else self._device.time(run, self.calls))
+            self.unhindered.append(core_time.unhindered(samples[-1], self.calls))
         return samples
 
     def _reset(self) -> None:

@@ -8,10 +8,19 @@ import shlex
 import sys
 import sysconfig
 from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
 from nightbench.records import Metric
+
+_DEVICE_WORK = (
+    "ExecuteTime",
+    "EagerOpExecuteTime",
+    "ExecuteReplicatedTime",
+    "TransferToDeviceTime",
+    "TransferFromDeviceTime",
+)
 
 
 def load() -> Any:
@@ -38,9 +47,14 @@ def flush() -> None:
 
 
 def add_flags(flags: str) -> None:
-    """Set flags for this process, before the runtime starts. libtpu reads its own, which XLA would refuse."""
+    """Set flags for this process, before the runtime starts.
+
+    libtpu has flags of its own, on which XLA would abort. Not all of them say "tpu".
+    """
+    on_tpu = os.environ.get("PJRT_DEVICE") == "TPU"
     for flag in shlex.split(flags):
-        variable = "LIBTPU_INIT_ARGS" if flag.startswith("--xla_tpu_") else "XLA_FLAGS"
+        for_libtpu = not flag.startswith("--xla_dump_") if on_tpu else flag.startswith("--xla_tpu_")
+        variable = "LIBTPU_INIT_ARGS" if for_libtpu else "XLA_FLAGS"
         os.environ[variable] = f"{os.environ.get(variable, '')} {flag}".strip()
 
 
@@ -48,6 +62,21 @@ def compilations() -> tuple[int, float]:
     """How many graphs have been compiled, and in how many seconds."""
     data = is_running() and load().debug.metrics.metric_data("CompileTime")
     return (data[0], data[1] / 1e9) if data else (0, 0.0)
+
+
+def activity() -> tuple[int, int]:
+    """How many lazy tensors have been made, and how many graphs and transfers the device has been given."""
+    counts = load().debug.metrics
+    started = sum(data[0] for name in _DEVICE_WORK if (data := counts.metric_data(name)))
+    return counts.counter_value("CreateXlaTensor") or 0, started
+
+
+def libtpu() -> str | None:
+    """The installed libtpu, or else the file that the machine names."""
+    for package in ("libtpu", "libtpu-nightly"):
+        with suppress(PackageNotFoundError):
+            return f"{package} {version(package)}"
+    return os.environ.get("TPU_LIBRARY_PATH")
 
 
 def fallback_ops() -> list[str]:

@@ -4,8 +4,9 @@ from dataclasses import asdict, fields
 
 from nightbench.analysis.comparison import Comparison
 from nightbench.analysis.findings import Cause, Culprit
+from nightbench.report.findings import explanation
 from nightbench.report.tables import Format, print_json, print_rows
-from nightbench.report.text import change, markdown_text, printable, quantity
+from nightbench.report.text import change, markdown_text, printable
 
 
 def show_cause(whole: Comparison | None, cause: Cause, output_format: Format) -> None:
@@ -23,20 +24,7 @@ def show_cause(whole: Comparison | None, cause: Cause, output_format: Format) ->
 
 
 def _lines(whole: Comparison | None, cause: Cause) -> list[str]:
-    lines = []
-    if whole:
-        what = f"{whole.metric} {change(whole.ratio)}" if whole.ratio else whole.reason
-        lines.append(f"{whole.case.suite}/{whole.case.name}: {what}")
-    for one in cause.culprits:
-        share = f" ({change(one.ratio)})" if one.ratio else ""
-        if one.commit:
-            lines.append(f"Caused by commit {one.commit[:12]}{share}: {one.subject} ({one.author})")
-        else:
-            lines.append(f"Caused by the package {one.package}, {one.old or 'absent'} to {one.new or 'absent'}{share}")
-        if one.candidates:
-            lines.append(f"  or by one of these, which could not be measured: {', '.join(one.candidates)}")
-    lines += [
-        f"  {one.operator} grew from {quantity(one.before, 's')} to {quantity(one.after, 's')}"
-        for one in cause.operators
-    ]
-    return [*lines, cause.remark] if cause.remark else lines
+    if not whole:
+        return explanation(cause)
+    what = f"{whole.metric} {change(whole.ratio)}" if whole.ratio else whole.reason
+    return [f"{whole.case.suite}/{whole.case.name}: {what}", *explanation(cause)]

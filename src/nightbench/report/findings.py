@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from nightbench.analysis.findings import Change, Culprit, Decision, Finding, Kind, PackageChange, Series
+from nightbench.analysis.findings import Cause, Change, Culprit, Decision, Finding, Kind, PackageChange, Series
 from nightbench.report.tables import Format, markdown_table, print_json, print_rows
 from nightbench.report.text import change, counted, markdown_text, printable, quantity
 
@@ -76,10 +76,12 @@ def standing(finding: Finding) -> str:
 
 
 def cause_lines(finding: Finding) -> list[str]:
+    return ([_BLAMELESS[finding.kind]] if finding.kind in _BLAMELESS else []) + explanation(finding.cause)
+
+
+def explanation(cause: Cause) -> list[str]:
     """The culprits if there are any, or else what changed in between."""
-    cause = finding.cause
-    lines = [_BLAMELESS[finding.kind]] if finding.kind in _BLAMELESS else []
-    lines += [f"Caused by {_culprit(culprit)}" for culprit in cause.culprits]
+    lines = [f"Caused by {_culprit(culprit)}" for culprit in cause.culprits]
     if not cause.culprits and cause.good_commit and cause.bad_commit:
         commits = f"Commits in between: {cause.good_commit[:10]}..{cause.bad_commit[:10]}"
         lines.append("The project's commit is the same." if cause.good_commit == cause.bad_commit else commits)
@@ -88,7 +90,13 @@ def cause_lines(finding: Finding) -> list[str]:
     if cause.operators:
         grown = [f"{one.operator} {quantity(one.before, 's')} → {quantity(one.after, 's')}" for one in cause.operators]
         lines.append(f"Operators that grew most: {_some(grown)}")
-    return [*lines, cause.remark] if cause.remark else lines
+    return [*lines, *filter(None, [cause.remark, remedy_line(cause)])]
+
+
+def remedy_line(cause: Cause) -> str:
+    if cause.reverted_by:
+        return f"Reverted by commit {cause.reverted_by[:10]}."
+    return f"Well again at commit {cause.recovered_commit[:10]}." if cause.recovered_commit else ""
 
 
 def decision_line(decision: Decision) -> str:
@@ -98,12 +106,14 @@ def decision_line(decision: Decision) -> str:
 
 
 def _culprit(culprit: Culprit) -> str:
-    share = f" ({change(culprit.ratio)})" if culprit.ratio else ""
     if culprit.package:
-        return _package(PackageChange(culprit.package, culprit.old, culprit.new)) + share
-    words = [f"commit {(culprit.commit or '')[:10]}", culprit.subject and f'"{culprit.subject}"']
-    text = " ".join(filter(None, [*words, culprit.author and f"by {culprit.author}"])) + share
-    others = _some([commit[:10] for commit in culprit.candidates if commit != culprit.commit])
+        text = _package(PackageChange(culprit.package, culprit.old, culprit.new))
+    else:
+        words = [f"commit {(culprit.commit or '')[:10]}", culprit.subject and f'"{culprit.subject}"']
+        text = " ".join(filter(None, [*words, culprit.author and f"by {culprit.author}"]))
+    text += f" ({change(culprit.ratio)})" if culprit.ratio else ""
+    # A candidate is a commit's hash, or packages with their versions.
+    others = _some([one if " " in one else one[:10] for one in culprit.candidates if one != culprit.commit])
     return f"{text}, or by one that could not be measured: {others}" if others else text
 
 

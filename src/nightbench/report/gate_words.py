@@ -6,6 +6,7 @@ from nightbench.analysis.gate_verdict import FAILING, UNSETTLED, Answer, Check, 
 from nightbench.report.text import change, counted, quantity
 
 _LONGEST_REASON = 400
+_NO_BOUND = 0.001  # a ratio that would read as -100.0%
 _PHRASES: dict[State, tuple[str, str]] = {
     "broken": ("worked in the baseline and is now broken", "worked in the baseline and are now broken"),
     "worse": ("is worse than the policy allows", "are worse than the policy allows"),
@@ -57,6 +58,7 @@ def why(answer: Answer, checks: Sequence[Check]) -> str:
 def _range(low: float | None, high: float | None) -> str:
     if low == high:
         return ""
+    low = low if low and low > _NO_BOUND else None
     if low and high:
         return f" ({change(low)} to {change(high)})"
     return f" (at least {change(low)})" if low else f" (at most {change(high)})" if high else ""

@@ -1,13 +1,9 @@
 """Charts as pictures, drawn without a browser or a network."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import vl_convert
-
-if TYPE_CHECKING:
-    import altair as alt
+lazy import altair as alt
 
 ImageFormat = Literal["png", "svg"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from nightbench.analysis.findings import Finding
-from nightbench.report.findings import cause_lines, confirmation, summary, title
+from nightbench.report.findings import cause_lines, confirmation, remedy_line, summary, title
 from nightbench.report.text import markdown_text, printable
 
 _MOST_LISTED = 20
@@ -22,6 +22,6 @@ def _lines(new: Sequence[Finding], recovered: Sequence[Finding]) -> Iterator[tup
         yield 0, f"{title(finding)} [{', '.join(filter(None, [confirmation(finding), finding.id]))}]"
         yield from ((1, line) for line in cause_lines(finding))
     for finding in recovered[:_MOST_LISTED]:
-        yield 0, f"Recovered: {summary(finding)} [{finding.id}]"
+        yield 0, f"Recovered: {summary(finding)} [{finding.id}] {remedy_line(finding.cause)}".rstrip()
     if max(len(new), len(recovered)) > _MOST_LISTED:
         yield 0, "`nightbench findings --all` lists the rest."

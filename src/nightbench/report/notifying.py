@@ -19,12 +19,9 @@ from nightbench.report.slack_news import gather
 from nightbench.report.text import printable
 from nightbench.store import Store
 from nightbench.store.messages import failed_note, read_ledger, sending_note, sent_note
+lazy from nightbench.report.slack_picture import picture
 
 _CLAIM_TRIES = 4
-_WRONG_PLACE = (
-    *("channel_not_found", "not_in_channel", "is_archived", "channel_is_archived", "restricted_action"),
-    *("thread_not_found", "cannot_reply_to_message", "no_service", "invalid_token"),
-)
 
 
 @dataclass
@@ -101,11 +98,11 @@ def _claimed(config: Config, store: Store, slack: Slack, insist: bool) -> list[t
 
 
 def _post(slack: Slack, message: Message, delivery: Delivery) -> Posted | None:
-    """News in the default channel is better than no news."""
+    """News in the default channel is better than no news, for whichever of its many reasons Slack refuses another."""
     try:
         return slack.post(message)
     except Refused as refusal:
-        if not message.channel or refusal.code not in _WRONG_PLACE:
+        if not message.channel:
             raise
         place = slack.post(replace(message, channel=None, thread=None))
         delivery.problems.append(f"A message for {message.channel} went to the default channel. {refusal}")
@@ -113,8 +110,6 @@ def _post(slack: Slack, message: Message, delivery: Delivery) -> Posted | None:
 
 
 def _attach_charts(slack: Slack, store: Store, place: Posted, message: Message) -> None:
-    from nightbench.report.slack_picture import picture
-
     with store.connect() as connection:
         for finding in message.charted:
             title = series_name(finding.changes[0].series)

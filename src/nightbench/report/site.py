@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import vl_convert
+lazy import vl_convert
 
 from nightbench.config.discovery import locate
 from nightbench.config.loading import Config
@@ -17,6 +17,7 @@ from nightbench.paths import cache_folder
 from nightbench.records import now
 from nightbench.redaction import redact
 from nightbench.report import charts
+from nightbench.report.site_details import add_details
 from nightbench.report.site_files import Draft, destination, to_json, unwritable
 from nightbench.report.site_findings import add_findings, add_releases
 from nightbench.report.site_links import commit_template
@@ -73,7 +74,8 @@ def _add_data(config: Config, store: Store, draft: Draft) -> dict[str, Any]:
     with store.connect(samples=True) as connection:
         runs, findings = tracked_runs(connection), read_findings(connection)
         results = load_results(connection, runs, config.report.max_results)
-        catalog = add_catalog(draft, connection, results, findings, config.report.details_mib << 20)
+        details = add_details(draft, connection, results.history, config.report.details_mib << 20, store.cache("site"))
+        catalog = add_catalog(draft, connection, results, findings, details)
         releases, state = add_releases(draft, read_verdicts(connection)), today(store, connection, runs, results)
     rows, groups = add_findings(draft, findings), list(grouped(results))
     still_open = [row for row in rows if row["open"]]

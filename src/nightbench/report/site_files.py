@@ -9,13 +9,14 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy import fsspec
 
 from nightbench.errors import InputError, NightbenchError
 from nightbench.paths import cache_folder, digest
@@ -46,8 +47,12 @@ class Draft:
         return name
 
     def add_data(self, kind: str, data: Any) -> str:
-        """As a script, since a page that is opened from a folder may load nothing else."""
-        return self.add(kind, "js", f"document.currentScript.data = JSON.parse({json.dumps(to_json(data))});\n")
+        return self.add(kind, "js", data_script(data))
+
+
+def data_script(data: Any) -> str:
+    """A page that is opened from a folder may load nothing but scripts."""
+    return f"document.currentScript.data = JSON.parse({json.dumps(to_json(data))});\n"
 
 
 def to_json(data: Any) -> str:
@@ -119,12 +124,20 @@ class Destination:
             Path(self.location, name).unlink(missing_ok=True)
 
 
+@contextmanager
+def _as_os_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError:
+        raise
+    except Exception as error:  # each file system has errors of its own, as for missing credentials
+        raise OSError(str(error)) from None
+
+
 class Bucket(Destination):
     """An fsspec URL. Files keep their suffixes on the way, from which an object store learns their content types."""
 
     def __init__(self, location: str) -> None:
-        import fsspec
-
         super().__init__(location)
         try:
             self._system, base = fsspec.url_to_fs(location)
@@ -132,21 +145,25 @@ class Bucket(Destination):
             raise InputError(redact(f"The dashboard cannot be written to {location}: {error}")) from None
         self._base = base.rstrip("/")
 
+    @_as_os_error()
     def _read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):
             return bytes(self._system.cat_file(f"{self._base}/{name}"))
         return None
 
+    @_as_os_error()
     def _list(self) -> list[str]:
         self._system.invalidate_cache()
         return [path[len(self._base) + 1 :] for path in self._system.find(f"{self._base}/{_FOLDER}")]
 
+    @_as_os_error()
     def _put(self, folder: Path, names: Sequence[str]) -> None:
         if names:
             self._system.put([str(folder / name) for name in names], [f"{self._base}/{name}" for name in names])
 
+    @_as_os_error()
     def _remove(self, names: Sequence[str]) -> None:
-        if present := set(names).intersection(self._list()):
+        if names and (present := set(names).intersection(self._list())):
             self._system.rm([f"{self._base}/{name}" for name in present])
 
 

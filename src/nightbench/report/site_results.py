@@ -1,14 +1,13 @@
 """The part of the history that the dashboard shows, as arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import duckdb
 
 from nightbench.analysis.detection_levels import is_release
 from nightbench.analysis.findings import Series
@@ -18,10 +17,7 @@ from nightbench.paths import digest
 from nightbench.records import Case, Run
 from nightbench.runner.runs import REPRODUCTION
 from nightbench.store import overview
-from nightbench.store.history import load_history, on_branch
-
-if TYPE_CHECKING:
-    import duckdb
+from nightbench.store.history import load_history, missing_cases, on_branch
 
 OUTCOMES = (*STATUSES, "missing")  # a case is missing if it was planned and has no outcome
 OK, SKIPPED, MISSING = map(OUTCOMES.index, ("ok", "skipped", "missing"))
@@ -134,7 +130,7 @@ def _mark_missing(
     columns = {run.id: column for column, run in enumerate(runs)}
     then = {(one.run_id, one.suite, one.worker): one.hardware for one in settings}
     lately = {(one.suite, one.worker): one.hardware for one in settings}
-    for run_id, suite, worker, benchmark, params in overview.missing_cases(connection, runs[-_RUNS_WITH_PLANS:]):
+    for run_id, suite, worker, benchmark, params in missing_cases(connection, runs[-_RUNS_WITH_PLANS:]):
         hardware = then.get((run_id, suite, worker)) or lately.get((suite, worker), "")
         if (row := cases.get(Series(suite, benchmark, params, hardware, ""))) is not None:
             outcomes[row, columns[run_id]] = outcomes[row, columns[run_id]] or MISSING

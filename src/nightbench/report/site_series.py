@@ -1,18 +1,17 @@
 """The dashboard's files for series and runs. A page loads the catalog, and then only the few that it shows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy import duckdb
 
 from nightbench.analysis.detection_levels import is_release
 from nightbench.analysis.findings import Finding, Series
-from nightbench.analysis.history import Floats, History, at_columns, last_columns
+from nightbench.analysis.history import Floats, at_columns, last_columns
 from nightbench.report.findings import KIND_NAMES, movement, standing
 from nightbench.report.reproduce import reproduce_command
 from nightbench.report.site_files import Draft
@@ -20,26 +19,26 @@ from nightbench.report.site_results import OUTCOMES, Results, newest, series_id,
 from nightbench.runner.lockfile import pins_of, version_of
 from nightbench.store import overview
 
-if TYPE_CHECKING:
-    import duckdb
-
 _SERIES_IN_A_FILE = 64
 _SPARK_POINTS = 30
 _SPARK_GAP = 255
-_SAMPLES_IN_A_QUERY = 8_000_000  # bounds the memory that they take
 
 
 def add_catalog(
-    draft: Draft, connection: duckdb.DuckDBPyConnection, results: Results, findings: Sequence[Finding], room: int
+    draft: Draft,
+    connection: duckdb.DuckDBPyConnection,
+    results: Results,
+    findings: Sequence[Finding],
+    details: Mapping[str, str],
 ) -> str:
-    """`room` is the number of bytes for samples and logs."""
+    """`details` gives the file of each run that has one."""
     history = results.history
     own_values = np.where(results.own, history.values, np.nan)
     columns, latest = newest(history.values, results.own)
     events = _events(findings)
     versions = {group: draft.add_data("versions", changes) for group, changes in version_changes(results).items()}
     places = {group: place for place, group in enumerate(versions)}
-    run_files, details = _add_runs(draft, connection, results), _add_details(draft, connection, history, room)
+    run_files = _add_runs(draft, connection, results)
     runs = [
         vars(run) | {"release": is_release(run), "onTrack": bool(tracked), "file": file, "details": details.get(run.id)}
         for run, tracked, file in zip(history.runs, results.on_track, run_files, strict=True)
@@ -143,41 +142,6 @@ def _add_runs(draft: Draft, connection: duckdb.DuckDBPyConnection, results: Resu
         data = {"series": rows.astype(np.uint32), "values": values[rows], "outcomes": statuses[rows]}
         files.append(draft.add_data("run", data | {"reasons": reasons.get(run.id, [])}))
     return files
-
-
-def _add_details(draft: Draft, connection: duckdb.DuckDBPyConnection, history: History, room: int) -> dict[str, str]:
-    """Samples and logs, for as many runs as there is room for: the latest releases, then the newest."""
-    releases = [run for run in history.runs if is_release(run)][-10:]
-    wanted = list(dict.fromkeys([*history.runs[-1:], *reversed(releases), *reversed(history.runs)]))
-    places = {run.id: column for column, run in enumerate(history.runs)}
-    step = 3  # runs in a query, until it is known how many samples they have
-    files: dict[str, str] = {}
-    while wanted and room > 0:
-        runs, wanted = wanted[:step], wanted[step:]
-        found, logs = overview.samples(connection, runs), overview.logs(connection, runs)
-        step = max(min(step * _SAMPLES_IN_A_QUERY // max(int(found.taken.sum()), 1), 30 * step), 1)
-        bounds = np.searchsorted(found.columns, np.arange(len(runs) + 1))
-        ends = np.cumsum(np.r_[0, found.kept])
-        for run, first, last in zip(runs, bounds[:-1], bounds[1:], strict=True):
-            if room <= 0:
-                break
-            rows, kept = found.rows[first:last], found.kept[first:last]
-            centres = np.repeat(history.values[rows, places[run.id]], kept)
-            data = {
-                "series": rows.astype(np.uint32),
-                "taken": found.taken[first:last].astype(np.uint32),
-                "kept": kept.astype(np.uint8),
-                "deviations": _deviations(found.values[ends[first] : ends[last]], centres),
-            }
-            files[run.id] = draft.add_data("details", data | {"logs": logs.get(run.id, [])})
-            room -= draft.sizes[files[run.id]]
-    return files
-
-
-def _deviations(samples: Floats, centres: Floats) -> NDArray[np.float16]:
-    """Each sample's relative distance from its result's value. Two bytes keep the three digits that are shown."""
-    with np.errstate(over="ignore"):
-        return (samples / np.where(centres == 0, 1, centres) - 1).astype(np.float16)
 
 
 def _sparks(values: Floats) -> NDArray[np.uint8]:

@@ -91,8 +91,8 @@ def _summary(
             continue
         if metric != LATENCY:
             # Against ones, a geomean of ratios is the geomean of the values themselves.
-            ones = {point.key: point._replace(backend="", estimate=Estimate(1, math.nan)) for point in points}
-            now = past = Baseline(ones.values(), "", "latest", higher=True)
+            ones = (Point(times[0], "", "", one.key, "ok", Estimate(1, math.nan)) for one in members.values())
+            now = past = Baseline(ones, "", "latest", higher=True)
         elif group.baseline:
             now, past = Baseline(latest, group.baseline, "latest"), Baseline(points, group.baseline, "latest")
         else:

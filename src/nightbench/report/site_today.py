@@ -1,11 +1,11 @@
 """What the dashboard's first page says about the last night and the pipeline."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import duckdb
 
 from nightbench.records import BROKEN, Run, now
 from nightbench.report.site_results import OUTCOMES, Results, last_night
@@ -14,9 +14,6 @@ from nightbench.runner.coverage import Coverage, coverage
 from nightbench.runner.troubles import recent_troubles
 from nightbench.store import Store
 from nightbench.store.judged import judged_notes
-
-if TYPE_CHECKING:
-    import duckdb
 
 _TROUBLE_SHOWN = timedelta(days=7)
 _MOST_TROUBLES = 20

@@ -8,6 +8,7 @@ _TROUBLE_NAMES: dict[TroubleKind, str] = {
     "missed": "Missed night",
     "empty": "Nothing measured",
     "no_worker": "No worker",
+    "worker_lost": "Worker lost",
     "setup": "Set-up failed",
     "incomplete": "Incomplete run",
     "broken": "Many cases broke",

@@ -3,8 +3,6 @@
 The SDK's own retries are off. Its default sends again after a dropped connection, when the message may have arrived.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 import re
@@ -12,7 +10,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.client import HTTPException, InvalidURL
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.error import HTTPError, URLError
 
 from slack_sdk import WebClient, WebhookClient
@@ -36,13 +34,13 @@ _FIXES = {
     "missing_scope": "The app needs the scopes chat:write and files:write.",
     **dict.fromkeys(("is_archived", "channel_is_archived"), "Name a channel that is not archived."),
     **dict.fromkeys(("invalid_auth", "not_authed", "token_revoked", "account_inactive"), f"Check {TOKEN}."),
-    **dict.fromkeys(("invalid_token", "no_service", "no_team"), "Check the webhook's URL."),
+    "token_expired": "nightbench cannot renew a token. Use an app without token rotation.",
+    "not_allowed_token_type": f"{TOKEN} is the bot's token, which starts with xoxb-.",
+    **dict.fromkeys(("invalid_token", "no_service", "no_team", "no_active_hooks"), "Check the webhook's URL."),
 }
 
 # The SDK's debug lines hold upload URLs and whole responses. This logger has no parent, so they go nowhere.
 _SILENT = logging.Logger("slack_sdk", logging.CRITICAL + 1)
-
-T = TypeVar("T")
 
 
 class SlackError(NightbenchError):
@@ -142,13 +140,13 @@ class Slack:
             raise Refused("no_service")
         return None
 
-    def _retrying(self, request: Callable[[], T]) -> T:
+    def _retrying[T](self, request: Callable[[], T]) -> T:
         backoff = iter(BACKOFF)
         while True:
             time.sleep(max(self._next_post - time.monotonic(), 0))
             started = time.monotonic()
             try:
-                return _translated(request)
+                return _translated(request, "invalid_auth" if self._bot else "no_service")
             except Unavailable as error:
                 wait = next(backoff, None) if error.retry_after is None else error.retry_after
                 self._patience -= time.monotonic() - started + (wait or 0)
@@ -172,7 +170,7 @@ def _variable(name: str) -> str:
     return os.environ.get(name, "").strip()
 
 
-def _translated(request: Callable[[], T]) -> T:
+def _translated[T](request: Callable[[], T], if_malformed: str) -> T:
     """The SDK's errors quote URLs and headers, so only their kind is passed on."""
     try:
         return request()
@@ -183,8 +181,8 @@ def _translated(request: Callable[[], T]) -> T:
         raise _failure(error.code, dict(error.headers), "") from None
     except URLError as error:  # urllib wraps only what goes wrong before the request is out
         raise Unavailable(getattr(error.reason, "strerror", None) or "no connection") from None
-    except (SlackRequestError, InvalidURL, ValueError):
-        raise Refused("invalid_auth" if _variable(TOKEN) else "no_service") from None
+    except SlackRequestError, InvalidURL, ValueError:
+        raise Refused(if_malformed) from None
     except (OSError, HTTPException) as error:
         raise Unanswered(f"Slack did not answer ({type(error).__name__}), so it may have arrived.") from None
 

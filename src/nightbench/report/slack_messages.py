@@ -9,7 +9,7 @@ from nightbench.analysis.findings import KINDS, Finding, Kind
 from nightbench.analysis.gate_verdict import Verdict
 from nightbench.config.loading import Config
 from nightbench.records import BROKEN
-from nightbench.report.findings import KIND_NAMES, cause_lines, movement, series_name, summary
+from nightbench.report.findings import KIND_NAMES, cause_lines, movement, remedy_line, series_name, summary
 from nightbench.report.site_links import commit_url, page_url
 from nightbench.report.site_words import certainty, trouble_name
 from nightbench.report.slack_blocks import MOST_CHARACTERS, Bold, Code, Line, Link, Message, Owner, Paragraph, fitting
@@ -94,10 +94,11 @@ class Composer:
         with_others = (
             f", with {more:,} more {'series' if first.series.metric else 'case' + 's' * (more > 1)}" if more else ""
         )
+        since = f"since {finding.changed_at:%Y-%m-%d}. {certainty(finding)}"
         return [
             [Bold(f"{KIND_NAMES[finding.kind]}: "), Code(series_name(first.series))],
             [movement(first), with_others],
-            [f"On {', '.join(hardware[:3])}{others}", f", since {finding.changed_at:%Y-%m-%d}. {certainty(finding)}"],
+            [f"On {', '.join(hardware[:3])}{others}", f", {since}".rstrip()],
             *self._explanation(finding),
         ]
 
@@ -106,7 +107,11 @@ class Composer:
 
     def _recovery(self, finding: Finding) -> Paragraph:
         back = f"Back to normal since {finding.recovered_at:%Y-%m-%d}. It was: "
-        return [[Bold("Recovered. "), back, summary(finding)], [self._link(finding)]]
+        return [
+            [Bold("Recovered. "), back, summary(finding)],
+            [*filter(None, [remedy_line(finding.cause)])],
+            [self._link(finding)],
+        ]
 
     def _explanation(self, finding: Finding) -> list[Line]:
         commits = [(one.commit, commit_url(self.config, one.commit)) for one in finding.cause.culprits[:2]]

@@ -1,22 +1,29 @@
 """What Slack has not been told yet, worked out from the store alone."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from nightbench.analysis.findings import Finding
+from nightbench.analysis.findings import Change, Finding, Series
 from nightbench.analysis.gate_verdict import Verdict
 from nightbench.config.slack import SlackConfig
 from nightbench.paths import digest
 from nightbench.records import now
 from nightbench.runner.coverage import Coverage, coverage
+from nightbench.runner.runs import Job
 from nightbench.runner.troubles import Trouble, recent_troubles
 from nightbench.store import Store
 from nightbench.store.findings import read_findings
-from nightbench.store.messages import Ledger, Place, last_judged_night, newest_night, read_ledger
+from nightbench.store.messages import (
+    BrokenCase,
+    Ledger,
+    Place,
+    broken_cases,
+    last_judged_night,
+    newest_night,
+    read_ledger,
+)
 from nightbench.store.releases import read_verdicts
 
 # Open findings are news at any age. The rest is history if it came well before Slack was turned on, or long ago.
@@ -25,12 +32,11 @@ _OLDEST = timedelta(days=14)
 _MOST_RELEASES = 3
 # A try that got no answer is repeated only once the flow that made it cannot be at its own retries any more.
 _DOUBT = timedelta(hours=12)
-
-T = TypeVar("T")
+_JUDGING = timedelta(hours=6)  # the longest wait for a run's findings, which are confirmed first
 
 
 @dataclass(frozen=True)
-class Item(Generic[T]):
+class Item[T]:
     """A piece of news, and the names under which the store remembers that it was told."""
 
     subject: T
@@ -65,7 +71,7 @@ def gather(store: Store, settings: SlackConfig, *, insist: bool = False) -> News
     settled = max(now() - _DOUBT, latest or since)
     held = {key for key, tried in ledger.unanswered.items() if tried > settled and not insist}
 
-    def pending(subject: T, *keys: str, thread: Place | None = None) -> list[Item[T]]:
+    def pending[T](subject: T, *keys: str, thread: Place | None = None) -> list[Item[T]]:
         told = keys[0] in ledger.sent or keys[0] in held
         return [] if told else [Item(subject, keys, thread, keys[0] in ledger.unanswered)]
 
@@ -80,7 +86,8 @@ def gather(store: Store, settings: SlackConfig, *, insist: bool = False) -> News
                 news.recoveries += pending(finding, f"recovery:{finding.id}", thread=ledger.sent.get(key))
             elif causes:
                 news.causes += pending(finding, *causes, thread=ledger.sent.get(key))
-    for trouble in reversed(recent_troubles(store, since)):
+    unsent = [one for one in reversed(recent_troubles(store, since)) if f"trouble:{one.id}" not in ledger.sent]
+    for trouble in _beyond_findings(store, unsent, findings):
         news.troubles += pending(trouble, f"trouble:{trouble.id}")
     for verdict in verdicts[-_MOST_RELEASES:]:
         news.releases += pending(verdict, f"release:{verdict.run_id}:{verdict.verdict}") if verdict.at >= since else []
@@ -90,6 +97,35 @@ def gather(store: Store, settings: SlackConfig, *, insist: bool = False) -> News
             still_open = [finding for finding in findings if finding.state == "open"]
             news.digest = Item(Digest(began, coverage(store.read_run(run_id)), still_open), item.keys)
     return news
+
+
+def _beyond_findings(store: Store, troubles: list[Trouble], findings: list[Finding]) -> list[Trouble]:
+    """Without those that say "many cases broke" of cases that all have a finding, or may be about to get one."""
+    if not (runs := [one.run_id for one in troubles if one.kind == "broken" and one.run_id]):
+        return troubles
+    with store.connect() as connection:
+        broken = broken_cases(connection, runs)
+    changes: dict[tuple[str | None, Series], list[Change]] = {}
+    for finding in findings:
+        for change in finding.changes if finding.kind in ("broken", "incorrect") else ():
+            changes.setdefault((finding.branch, change.series), []).append(change)
+
+    def has_finding(case: BrokenCase) -> bool:
+        return any(
+            change.changed_at <= case.at and not (change.recovered_at and change.recovered_at <= case.at)
+            for change in changes.get((case.branch, case.series), ())
+        )
+
+    def is_covered(trouble: Trouble) -> bool:
+        cases = [
+            one
+            for one in broken
+            if (one.run_id, Job(one.series.suite, one.worker).key) == (trouble.run_id, trouble.job)
+        ]
+        may_wait = now() - trouble.at < _JUDGING
+        return bool(cases) and all(has_finding(case) or (may_wait and not case.judged) for case in cases)
+
+    return [trouble for trouble in troubles if trouble.kind != "broken" or not is_covered(trouble)]
 
 
 def _is_news(finding: Finding, since: datetime, settings: SlackConfig) -> bool:

@@ -1,9 +1,9 @@
 """A finding's chart as a picture."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import duckdb
 
 from nightbench.analysis.detection_levels import is_release
 from nightbench.analysis.findings import Finding
@@ -15,9 +15,6 @@ from nightbench.report.site_results import OUTCOMES, on_track, spreads
 from nightbench.report.text import printable, scale_of
 from nightbench.store.history import load_history, tracked_runs
 from nightbench.store.schema import quoted
-
-if TYPE_CHECKING:
-    import duckdb
 
 _RUNS_BEFORE = 60
 _MOST_RUNS = 400

@@ -43,9 +43,10 @@ def notes(comparison: Comparison, request: Request) -> list[str]:
     measured = {one.backend for one in speedups.summaries if one.time}
     shown = {one.backend for one in speedups.summaries if one.geomean}
     numbers = "percentiles" if request.view == "percentiles" else "geomeans"
-    if speedups.covered:
-        models = counted(len(speedups.covered), "model") if speedups.covered[1:] else "model"
-        lines = [f"All {numbers} cover the same {models}."]
+    if len(speedups.covered) == 1:
+        lines = [f"The {numbers} cover one model only."]
+    elif speedups.covered:
+        lines = [f"All {numbers} cover the same {counted(len(speedups.covered), 'model')}."]
     else:
         lines = [f"There are no {numbers}, since no case has a speedup for each backend. Choose fewer with --backend."]
     lines += [f"Left out: {model} ({reason})." for model, reason in speedups.left_out.items()]

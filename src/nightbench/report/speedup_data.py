@@ -16,6 +16,8 @@ from nightbench.errors import InputError, suggest
 from nightbench.records import Case
 from nightbench.report.speedup_groups import Group, Member, Request, group_members, narrowed
 from nightbench.store import Store
+from nightbench.store.index import samples_of
+from nightbench.store.index_file import column
 from nightbench.store.schema import quoted
 
 _SERIES = "suite, benchmark, params, hardware"
@@ -107,7 +109,7 @@ def _points(
         SELECT DISTINCT ON (number, run_id) wanted.*, number FROM wanted JOIN chosen USING ({_SERIES})
         WHERE time >= since OR time = reference ORDER BY metric != {quoted(request.metric)}
     """)
-    run_ids = ", ".join(quoted(name) for (name,) in connection.execute("SELECT DISTINCT run_id FROM picked").fetchall())
+    samples = samples_of(connection, column(connection, "SELECT run_id FROM picked"))
     typical = "if(value > 0, coalesce(mean, value), NULL)" if request.mean else "value"
     robust = "false" if request.mean else f"len(samples) >= {_FEWEST_FOR_MAD}"
     rows = connection.execute(f"""
@@ -116,7 +118,7 @@ def _points(
             SELECT DISTINCT ON ({_SERIES}, run_id, attempt) {_SERIES}, run_id, attempt, list_avg(samples) AS mean,
                 CASE WHEN len(samples) = 1 THEN 0 WHEN {robust} THEN {_MAD_TO_DEVIATION} * list_mad(samples)
                     ELSE list_stddev_samp(samples) END AS spread
-            FROM samples WHERE run_id IN ({run_ids}) AND metric = {quoted(request.metric)} AND purpose = 'tracking'
+            FROM {samples} WHERE metric = {quoted(request.metric)} AND purpose = 'tracking'
         ) USING ({_SERIES}, run_id, attempt)
         ORDER BY number, time
     """).fetchall()

@@ -7,10 +7,10 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from nightbench.analysis.speedup import Against, Key
-from nightbench.analysis.tiers import tier_of
 from nightbench.errors import InputError, suggest
 from nightbench.formats.words import settings
 from nightbench.records import LATENCY, Case, Params, encode_params
+from nightbench.suites.tiers import tier_of
 
 View = Literal["latest", "percentiles", "geomean"]
 

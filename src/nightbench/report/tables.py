@@ -4,11 +4,18 @@ import csv
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, Literal
 
+lazy from rich import box
+lazy from rich.console import Console
+lazy from rich.table import Table
+lazy from rich.text import Text
+
+from nightbench.errors import InputError
 from nightbench.report.text import markdown_text, printable, spreadsheet_text
 
 Format = Literal["table", "json", "csv", "markdown"]
@@ -20,6 +27,8 @@ _MOST_WRAPPED_ROWS = 300
 
 def print_rows(columns: Sequence[str], rows: Rows, output_format: Format) -> None:
     if output_format == "json":
+        if twice := [name for name, count in Counter(columns).items() if count > 1]:
+            raise InputError(f"Two columns are named '{twice[0]}', and JSON keeps one. Rename the other with AS.")
         print_json([dict(zip(columns, row, strict=True)) for row in rows])
     elif output_format == "csv":
         writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -44,11 +53,6 @@ def _print_table(columns: Sequence[str], rows: Rows) -> None:
     cells = [[printable(_cell(value)) for value in row] for row in rows]
     numeric = [any(isinstance(row[index], int | float) for row in rows[:100]) for index in range(len(columns))]
     if sys.stdout.isatty() and len(rows) <= _MOST_WRAPPED_ROWS:
-        from rich import box
-        from rich.console import Console
-        from rich.table import Table
-        from rich.text import Text
-
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for name, right in zip(columns, numeric, strict=True):
             table.add_column(Text(name), justify="right" if right else "left", overflow="fold")

@@ -19,9 +19,11 @@ def scale_of(value: float, unit: str) -> tuple[float, str]:
 
 def quantity(value: float, unit: str) -> str:
     """Three significant digits, such as `12.3 ms`, `1.50 GiB` or `4.20k tokens/s`."""
+    if not value:
+        return f"0 {unit}".strip()
     size, name = scale_of(value, unit)
     scaled = value / size
-    whole = abs(scaled) >= 99.95 or (size == 1 and unit != "s" and scaled == int(scaled))
+    whole = abs(scaled) >= 99.95 or (size == 1 and unit != "s" and scaled % 1 == 0)
     digits = f"{scaled:.0f}" if whole else f"{scaled:#.3g}"
     return f"{digits} {name}" if unit in _SCALES else f"{digits}{name} {unit}".strip()
 

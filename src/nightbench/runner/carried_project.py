@@ -5,16 +5,15 @@ A pack is a blob, with a note of kind `pack` under the repository's digest: {blo
 """
 
 import json
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from nightbench.paths import cache_folder, digest
+from nightbench.paths import digest
 from nightbench.records import Note
 from nightbench.redaction import without_credentials
 from nightbench.runner.locks import locked
-from nightbench.runner.repository import GitError, Repository
+from nightbench.runner.repository import Repository
 from nightbench.store import Store
 
 
@@ -32,10 +31,10 @@ def pack_project(store: Store, address: str, commits: Sequence[str]) -> dict[str
     packed = {commit for pack in packs for commit in pack["commits"]}
     if new := sorted(set(commits) - packed):
         # A commit that was rebased away may be gone from the repository.
-        found = _pipe(repository.folder, ["cat-file", "--batch-check"], "\n".join(packed).encode()).decode()
+        found = repository.git("cat-file", "--batch-check", given="\n".join(packed))
         known = [f"^{line.split()[0]}" for line in found.splitlines() if not line.endswith("missing")]
         revisions = "".join(f"{revision}\n" for revision in [*new, *known]).encode()
-        content = _pipe(repository.folder, ["pack-objects", "--quiet", "--revs", "--stdout"], revisions)
+        content = repository.piped("pack-objects", "--quiet", "--revs", "--stdout", given=revisions)
         packs.append({"blob": store.put_blob(content), "commits": new})
         store.add(None, Note("pack", key, packs[-1]))
     # Builds often take their version from the nearest tag.
@@ -52,25 +51,18 @@ def pack_project(store: Store, address: str, commits: Sequence[str]) -> dict[str
 
 def unpack_project(store: Store, carried: dict[str, Any]) -> Path:
     """A bare repository on this machine that holds what was packed."""
-    folder = cache_folder("repositories", f"carried-{carried['key']}")
+    repository = Repository(f"carried:{carried['key']}")  # a mirror that is never fetched
+    folder = repository.folder
     with locked(folder.with_suffix(".lock")):
-        _pipe(folder, ["init", "--bare", "--quiet"])
+        repository.git("init", "--bare", "--quiet")
         if carried["shallow"]:
             (folder / "shallow").write_text(carried["shallow"])
-        unpacked = cache_folder("repositories", folder.name, "unpacked")
+        (unpacked := folder / "unpacked").mkdir(exist_ok=True)
         for blob in carried["packs"]:
             if not (unpacked / blob).exists():
-                _pipe(folder, ["index-pack", "--stdin"], store.get_blob(blob))
+                repository.piped("index-pack", "--stdin", given=store.get_blob(blob))
                 (unpacked / blob).touch()
-        repository = Repository(str(folder))
         repository.git("config", "remote.origin.url", carried["origin"])
         updates = "".join(f"update {ref} {commit}\n" for ref, commit in carried["refs"].items())
-        _pipe(folder, ["update-ref", "--stdin"], updates.encode())
+        repository.git("update-ref", "--stdin", given=updates)
     return folder
-
-
-def _pipe(folder: Path, arguments: list[str], given: bytes = b"") -> bytes:
-    done = subprocess.run(["git", "-C", folder, *arguments], input=given, capture_output=True, timeout=3600)
-    if done.returncode:
-        raise GitError(f"git {arguments[0]} failed: {done.stderr.decode(errors='replace').strip()}")
-    return done.stdout

@@ -7,11 +7,13 @@ import socket
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 from nightbench.analysis.sampling import imprecision, was_still_warming
+from nightbench.formats.units import parse_unit
 from nightbench.paths import digest
 from nightbench.records import COMPILE_TIME, LATENCY, WARM_COMPILE_TIME, Case, Metric, Result, now
 from nightbench.runner.host import Host
@@ -39,6 +41,7 @@ class LiveCase:
         self.warmup: list[float] = reply["samples"]
         self.calls: int = reply["calls"]
         self.samples: list[float] = []
+        self.unhindered: list[float] = []  # the last turn without the time that others took its core, if that is known
         self._recompiles = 0
         self._recompiles_in_samples = 0
 
@@ -49,6 +52,7 @@ class LiveCase:
         reply = self.process.ask("sample", seconds=seconds, count=count, core=core, calls=calls or self.calls)
         turn: list[float] = reply["samples"]
         self.samples += turn
+        self.unhindered = reply["unhindered"]
         self._recompiles += reply["compilations"]
         self._recompiles_in_samples += reply["compilations"]
         return turn
@@ -101,7 +105,7 @@ class LiveCase:
             self.case,
             status="ok",
             reason="it kept compiling while it was timed" if self._recompiles_in_samples else None,
-            metrics=[latency, self._first_call, *(Metric(**metric) for metric in reply["metrics"])],
+            metrics=[latency, self._first_call, *(_in_base_unit(Metric(**metric)) for metric in reply["metrics"])],
             duration=time.monotonic() - self._started,
             context=context,
             **fields,
@@ -110,6 +114,12 @@ class LiveCase:
     def _count_as_warmup(self, count: int) -> None:
         self.warmup += self.samples[:count]
         del self.samples[:count]
+
+
+def _in_base_unit(metric: Metric) -> Metric:
+    unit = parse_unit(metric.unit)
+    samples, warmup = ([unit.convert(value) for value in values] for values in (metric.samples, metric.warmup))
+    return replace(metric, value=unit.convert(metric.value), unit=unit.base, samples=samples, warmup=warmup)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """The end of a flow's run, however it came: what is missing gets its reason, and the troubles are recorded."""
 
-from nightbench.records import Note
+from nightbench.records import Note, Run
 from nightbench.runner.coverage import Coverage, coverage, troubles
 from nightbench.runner.processes import Failure
 from nightbench.runner.runs import record_setup_failure
 from nightbench.runner.troubles import Trouble, TroubleKind
 from nightbench.store import RunRecords
-from nightbench.store.recent import previous_accelerators
+from nightbench.store.recent import previous_accelerators, previously_measured
 from nightbench.store.shared import SharedStore
 
 NO_WORKER = "No worker"  # how the reason starts
@@ -16,15 +16,12 @@ def close_run(store: SharedStore, run_id: str, stopped: tuple[TroubleKind, str] 
     """Seal the run with a note of kind `end`. `stopped` says how and why its flow broke off, if it did."""
     store.release(store.claims(run_id))  # workers that are still at it store nothing more
     records = store.read_run(run_id)
-    # A release or a bisection gives its own verdict on what it lacks.
-    found = (
-        [*_troubles_of(records), *_lost_accelerators(store, records)]
-        if records.run.origin in ("nightly", "commit")
-        else []
-    )
+    run, found = records.run, []
+    jobs = [] if run.origin == "bisect" else coverage(records)  # a bisection plans no cases
+    if run.origin in ("nightly", "commit"):  # a release or a bisection gives its own verdict on what it lacks
+        found = [*_troubles_of(records, jobs), *_lost_accelerators(store, run, jobs), *_newly_skipped(store, run, jobs)]
     if stopped:
         kind, why = stopped
-        jobs = [] if records.run.origin == "bisect" else coverage(records)  # a bisection plans no cases
         unexplained = [one.job for one in jobs if one.unfinished and not one.setup]
         record_setup_failure(store, records, unexplained, Failure("crashed", why))
         explained = {job.key for job in unexplained}
@@ -38,12 +35,12 @@ def close_run(store: SharedStore, run_id: str, stopped: tuple[TroubleKind, str] 
     notes = [one.note() for one in found if one.id not in {earlier.id for earlier in standing}]
     if not stopped:
         notes += [one.note(resolved=True) for one in standing if one.id not in {still.id for still in found}]
-    store.add(records.run, *notes, Note("end", "", {"stopped": stopped and stopped[0]}))
+    store.add(run, *notes, Note("end", "", {"stopped": stopped and stopped[0]}))
     store.seal(run_id)
 
 
-def _troubles_of(records: RunRecords) -> list[Trouble]:
-    run, jobs = records.run, coverage(records)
+def _troubles_of(records: RunRecords, jobs: list[Coverage]) -> list[Trouble]:
+    run = records.run
     found = [
         Trouble(f"{run.id}:{_kind(one)}:{one.job.key}", _kind(one), f"{one.job.key}: {why}", run.id, one.job.key)
         for one in jobs
@@ -55,15 +52,27 @@ def _troubles_of(records: RunRecords) -> list[Trouble]:
     return found
 
 
-def _lost_accelerators(store: SharedStore, records: RunRecords) -> list[Trouble]:
+def _lost_accelerators(store: SharedStore, run: Run, jobs: list[Coverage]) -> list[Trouble]:
     """A suite that requires no device drops to the CPU when a driver or a wheel breaks, and its series end."""
-    run, before = records.run, previous_accelerators(store, records.run)
+    on_cpu = [one.job for one in jobs if {result.device for result in one.results} == {"cpu"}]
+    before = previous_accelerators(store, run) if on_cpu else {}
     found = []
-    for one in coverage(records):
-        hardware = before.get((one.job.suite, one.job.worker))
-        if hardware and {result.device for result in one.results} == {"cpu"}:
-            why = f"{one.job.key} ran on the CPU, and last time on {hardware}. Check the driver and the torch build."
-            found.append(Trouble(f"{run.id}:device:{one.job.key}", "setup", why, run.id, one.job.key))
+    for job in on_cpu:
+        if hardware := before.get((job.suite, job.worker)):
+            why = f"{job.key} ran on the CPU, and last time on {hardware}. Check the driver and the torch build."
+            found.append(Trouble(f"{run.id}:device:{job.key}", "setup", why, run.id, job.key))
+    return found
+
+
+def _newly_skipped(store: SharedStore, run: Run, jobs: list[Coverage]) -> list[Trouble]:
+    """A suite that is skipped as a whole has no plan, so none of its cases can be seen to vanish."""
+    skipped = {one.job: one.setup.reason for one in jobs if one.setup and one.setup.status == "skipped"}
+    before = previously_measured(store, run) if skipped else set()
+    found = []
+    for job, reason in skipped.items():
+        if (job.suite, job.worker) in before:
+            why = f"{job.key} ran last time, and is now skipped: {reason}"
+            found.append(Trouble(f"{run.id}:skipped:{job.key}", "setup", why, run.id, job.key))
     return found
 
 

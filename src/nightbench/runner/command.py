@@ -8,7 +8,7 @@ import statistics
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,7 @@ from nightbench.store.index import new_connection
 _OPTIONS = ("unit", "higher", "param", "ignore")
 _OUTPUT = "results.json"  # the format is recognised by the content, whatever the name
 _SUFFIXES = (".json", ".jsonl", ".csv")
+_WIDEST_ZONE = timedelta(hours=14)
 
 Reading = dict[str, Any]
 
@@ -167,14 +168,25 @@ def _read(path: Path, supplied: Supplied, started: datetime) -> list[Reading]:
     """A file's rows. If it is a history that the command appends to, only the new ones."""
     with new_connection() as connection:
         view = read_files(connection, [path], supplied)
+        times = f"SELECT count(DISTINCT timestamp), epoch(max(timestamp)) FROM {view}"
+        [(runs, newest)] = connection.execute(times).fetchall()
+        if runs > 1 and newest < _earliest_recent(started).timestamp():
+            last = datetime.fromtimestamp(newest, UTC)
+            raise InputError(f"{path} has gained no rows: its newest are of {last:%Y-%m-%d %H:%M} UTC.")
         cursor = connection.execute(f"""
             SELECT suite, benchmark, params, hardware, status, reason, metric, value, unit, better, samples, warmup
             FROM {view}
-            WHERE epoch(timestamp) >= least({started.timestamp()}, (SELECT epoch(max(timestamp)) FROM {view}))
+            WHERE epoch(timestamp) >= {min(started.timestamp(), newest)}
             ORDER BY timestamp, benchmark, params, metric
         """)
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
+
+
+def _earliest_recent(started: datetime) -> datetime:
+    """A new row may have only its day, or a time in another zone."""
+    midnight = started.astimezone().replace(hour=0, minute=0, second=0)
+    return min(midnight, started - _WIDEST_ZONE)
 
 
 def _by_case(name: str, suite: SuiteConfig, readings: list[Reading]) -> dict[Case, list[Reading]]:

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -100,15 +99,12 @@ def _jitter() -> Check:
 
 
 def _gpus() -> Iterator[Check]:
-    if not shutil.which("nvidia-smi"):
-        return
-    query = ["nvidia-smi", "--query-compute-apps=process_name", "--format=csv,noheader"]
-    try:
-        users = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout.split()
-    except subprocess.SubprocessError:
+    listed = machine.nvidia_smi("--query-compute-apps=process_name", "--format=csv,noheader")
+    if listed is None:
         yield Check("GPU", "problem", "nvidia-smi fails", "Suites would run on the CPU. Check the driver.")
-        return
-    yield _warn_if(bool(users), "GPU", f"in use by {', '.join(users)}" if users else "idle", "Stop those processes.")
+    elif machine.slots("cuda"):
+        users = ", ".join(listed.splitlines())
+        yield _warn_if(bool(users), "GPU", f"in use by {users}" if users else "idle", "Stop those processes.")
 
 
 def _sources(config: Config) -> Iterator[Check]:

@@ -39,6 +39,7 @@ _COMMITS_FOR_EACH_ENVIRONMENT = 4
 _LOCAL_FILE = re.compile(r"file://([^\s#]+)(#\S*)?")
 _LIST_PACKAGES = """
 import importlib.metadata as m, json, sys
+assert sys.version_info >= (3, 10)
 pins = sorted({f"{d.metadata['Name']}=={d.version}" for d in m.distributions()}, key=str.lower)
 print(json.dumps(["%d.%d" % sys.version_info[:2], pins]))
 """
@@ -67,7 +68,7 @@ def inspect_interpreter(name: str, python: str) -> Lock:
     try:
         done = subprocess.run([found, "-E", "-c", _LIST_PACKAGES], capture_output=True, check=True, timeout=120)
         version, pins = json.loads(done.stdout.splitlines()[-1])
-    except (OSError, subprocess.SubprocessError, ValueError, IndexError):
+    except OSError, subprocess.SubprocessError, ValueError, IndexError:
         raise InputError(f"{python} does not run as Python 3.10 or later.") from None
     interpreter = str(Path(found).absolute())
     return Lock(name=name, platform=PLATFORM, python=version, requirements="\n".join(pins), interpreter=interpreter)
@@ -135,11 +136,11 @@ class Environments:
             self._prune()
             yield Environment(lock, python, project)
 
-    def keep(self, lock: Lock, purpose: str) -> None:
-        """Never prune this environment, until another is kept for the purpose: its wheels may leave their index."""
+    def keep(self, lock: Lock, purpose: str, newest: int = 1) -> None:
+        """Never prune the `newest` environments that were kept for the purpose: their wheels may leave their index."""
         purpose = f"{self._config.store} {lock.name} {purpose}"
-        self._packages.pin(_packages_key(lock), purpose)
-        self._projects.pin(lock.id, purpose)
+        self._packages.pin(_packages_key(lock), purpose, newest)
+        self._projects.pin(lock.id, purpose, newest)
 
     def _compile(
         self, lock: Lock, requirements: list[str], options: list[str], prefer: Lock | None, wheel: Path | None = None
@@ -224,6 +225,7 @@ class Environments:
         """The indexes go by variable, so that no password shows in the list of processes."""
         indexes = [*lock.extra_index, *os.environ.get("UV_INDEX", "").split()]
         links = [self._carried.here(link).as_uri() if link.startswith("/") else link for link in lock.find_links]
+        links += filter(None, [os.environ.get("UV_FIND_LINKS")])
         sources = {"UV_INDEX": " ".join(indexes), "UV_FIND_LINKS": ",".join(links)}
         return {
             name: os.path.expandvars(self._with_credentials(lock, urls)) for name, urls in sources.items() if urls
@@ -254,7 +256,7 @@ class Environments:
         others = [pins.read_text() for pins in self._packages.root.glob("*/pins.txt") if pins.parent != doomed]
         needed = set("\n".join(others).splitlines())
         unneeded = [name for name, pin in pins_of((doomed / "pins.txt").read_text()).items() if pin not in needed]
-        if unneeded and own_cache():
+        if unneeded and own_cache() and os.environ.get("UV_LINK_MODE") != "symlink":  # others would lose their files
             with suppress(Failure):
                 uv("Pruning uv's cache", "cache", "clean", *unneeded)
 

@@ -1,9 +1,10 @@
 """A suite, imported in one environment on one device: it lists the cases, and starts a process for each."""
 
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -67,8 +68,14 @@ def measuring_variables(suite: SuiteConfig, environment: Environment, slots: Seq
         "PYTHONUNBUFFERED": "1",
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # asking whether there is a GPU then leaves the process forkable
     }
-    inherited = variables.for_measuring(suite.pass_env)
-    return environment.variables(fixed | inherited | machine.device_variables(slots) | suite.env)
+    devices = machine.device_variables(slots)
+    if suite.env.get(machine.VISIBLE_GPUS) not in (None, devices[machine.VISIBLE_GPUS]):
+        raise Failure(
+            "failed",
+            f"env.{machine.VISIBLE_GPUS} would put cases on a GPU that they do not hold. "
+            'Set it where nightbench starts, or give the suite device = "cpu".',
+        )
+    return environment.variables(fixed | variables.for_measuring(suite.pass_env) | devices | suite.env)
 
 
 def secrets_of(suite: SuiteConfig) -> list[str]:
@@ -86,6 +93,7 @@ class Host:
         self.slot = slot
         self.folder = config.folder
         self._parent: Process | None = None
+        self._forkable = self.suite.fork
         self._stack = ExitStack()
         self._caches = Shelf("compiled", 2 * config.keep_environments)
         # The compiler's probes of the machine last as long as the packages, and compiled code as the commit.
@@ -114,6 +122,14 @@ class Host:
         return options | {"checkout": str(folder)}
 
     @cached_property
+    def _scratch(self) -> Path:
+        """A folder that goes with the host, however that ends: the keeper of an idle process deletes it."""
+        folder = Path(tempfile.mkdtemp(prefix="nightbench-"))
+        idle = [sys.executable, "-I", "-S", "-c", "import signal; signal.pause()"]
+        self._stack.enter_context(Process(0)).spawn(idle, variables.for_measuring([]), folder, scratch=folder)
+        return folder
+
+    @cached_property
     def listing(self) -> Listing:
         return self._list()
 
@@ -129,29 +145,21 @@ class Host:
         self.suite = self.suite.model_copy(update={"device": device})
         if slot != self.slot:
             self.slot = slot
+            self._forkable = self.suite.fork
             self.restart()
 
     @contextmanager
     def start(self, case: Case | None, locks: Sequence[int] = ()) -> Iterator[Process]:
         """A process for the case, ready for its first message. It has the suite's timeout from here on."""
         timeout = self.suite.timeout if case else _IMPORT_SECONDS
-        parent = self._living_parent()
         wanted: Message = {"benchmark": None, "params": {}, "device": "cpu"}
         if case:
             arguments = self.listing.cases[case].arguments
             wanted = {"benchmark": case.benchmark, "params": arguments, "device": self.listing.device}
         with Process(timeout, secrets_of(self.suite)) as process:
-            try:
-                parent.time_left = _IMPORT_SECONDS
-                if forked := self.suite.fork and parent.ask("preload", **wanted)["forkable"]:
-                    parent.ask("fork", [*process.far_ends, *locks])
-                    process.let_go()
-            except Failure as failure:
-                if failure.status != "skipped":
-                    self.restart()
-                raise
-            if not forked:
+            if not (self._forkable and self._fork(process, wanted, locks)):
                 self._boot(process, locks)
+                process.reply()
                 process.ask("preload", **wanted)
                 process.ask("become")
                 process.time_left = timeout
@@ -160,7 +168,6 @@ class Host:
     @contextmanager
     def compile_cache(self, case: Case, *, warm: bool, side: str | None) -> Iterator[tuple[Path, bool]]:
         """A folder for the case's compiled code, and whether it is already filled."""
-        self._living_parent()
         # An interpreter that we did not build can change without its lock showing it, so its caches do not last.
         lock = self.environment.lock
         key = digest(side, self.listing.hardware, case.key, self.listing.cases[case].code_hash)
@@ -182,6 +189,16 @@ class Host:
             self._parent.stop()
         self._parent = None
 
+    @staticmethod
+    def renew(hosts: Sequence[Host]) -> None:
+        """Replace the parents, which import side by side. One that fails tries again alone, for its next case."""
+        with suppress(Failure), ExitStack() as imports:
+            for host in hosts:
+                host.restart()
+            for host in hosts:
+                if host._forkable:
+                    imports.enter_context(host._importing())
+
     def __enter__(self) -> Self:
         return self
 
@@ -190,28 +207,55 @@ class Host:
         self._stack.close()
         self._caches.prune()
 
+    def _fork(self, process: Process, wanted: Message, locks: Sequence[int]) -> bool:
+        """Whether the parent could start the process."""
+        parent = self._living_parent()
+        try:
+            parent.time_left = _IMPORT_SECONDS
+            reply = parent.ask("preload", **wanted)
+            if not reply["forkable"]:
+                # It has computed. Left alive it could keep a GPU's memory, or the TPU, which has one owner at a time.
+                self._forkable = False
+                self.restart()
+            elif not reply["fresh"]:
+                parent.ask("fork", [*process.far_ends, *locks])
+                process.let_go()
+                return True
+        except Failure as failure:
+            if failure.status != "skipped":
+                self.restart()
+            raise
+        return False
+
     def _living_parent(self) -> Process:
         if self._parent and self._parent.has_ended():
             self.restart()
-        if not self._parent:
-            self._scratch = Path(tempfile.mkdtemp(prefix="nightbench-"))
-            self._parent = Process(_IMPORT_SECONDS, secrets_of(self.suite))
-            try:
-                self._boot(self._parent, scratch=self._scratch)
-            except Failure:
-                self.restart()
-                raise
-        return self._parent
+        if self._parent:
+            return self._parent
+        with self._importing() as parent:
+            return parent
 
-    def _boot(self, process: Process, locks: Sequence[int] = (), scratch: Path | None = None) -> None:
+    @contextmanager
+    def _importing(self) -> Iterator[Process]:
+        self._parent = parent = Process(_IMPORT_SECONDS, secrets_of(self.suite))
+        try:
+            self._boot(parent)
+            yield parent
+            parent.reply()
+        except Failure:
+            self.restart()
+            raise
+
+    def _boot(self, process: Process, locks: Sequence[int] = ()) -> None:
+        """The process replies once it has imported the suite."""
         settings = {"TORCHINDUCTOR_CACHE_DIR": str(self._probes)}
         settings |= measuring_variables(self.suite, self.environment, [self.slot])
         command: list[str | Path] = [self.environment.python, _BOOT]
-        process.spawn(command, settings, self.folder, locks=locks, scratch=scratch, talks=True)
+        process.spawn(command, settings, self.folder, locks=locks, talks=True)
         process.time_left = _IMPORT_SECONDS
         suite = self.suite
         lock = self.environment.lock
-        process.ask(
+        process.tell(
             "load",
             source=suite.source,
             folder=self.folder,

@@ -12,7 +12,10 @@ from nightbench.runner.processes import Failure
 _LEAST_ROOM = 1 << 20
 _FULL_DISK = re.compile(r"No space left on device|Disk quota exceeded")
 # As uv and git put it.
-_NETWORK = re.compile(r"Failed to (fetch|download)[: ]+`|error sending request|git (fetch|ls-remote) of .* failed")
+_NETWORK = re.compile(
+    r"Failed to (fetch|download(?! and build))|error sending request|Git operation failed"
+    r"|git (fetch|ls-remote|submodule) of .* failed"
+)
 
 
 def lacked_disk(outcome: Result | Failure) -> bool:

@@ -2,12 +2,13 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nightbench.harness.processor import has_tpu, usable_cores
@@ -15,6 +16,11 @@ from nightbench.records import DeviceKind
 from nightbench.runner.locks import locked
 
 PLATFORM = f"{sys.platform}-{platform.machine().lower()}"
+VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+# `nvidia-smi -L` lists a board's partitions in indented lines below it.
+_BOARD = re.compile(r"\(UUID: (GPU-\S+)\)((?:\n +.*)*)")
+_PARTITION = re.compile(r"(MIG \S+) +Device +\d+: \(UUID: (\S+)\)")
+_CORES = Path("/sys/devices/system/cpu")
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ def best_slots() -> list[Slot]:
 def device_variables(held: Sequence[Slot]) -> dict[str, str]:
     """What lets a process see these devices and no others."""
     gpus = ",".join(slot.id for slot in held if slot.kind == "cuda")
-    return {"CUDA_VISIBLE_DEVICES": gpus, "PJRT_DEVICE": "TPU" if held[0].kind == "tpu" else "CPU"}
+    return {VISIBLE_GPUS: gpus, "PJRT_DEVICE": "TPU" if held[0].kind == "tpu" else "CPU"}
 
 
 @contextmanager
@@ -70,23 +76,53 @@ def hold(*held: Slot) -> Iterator[list[int]]:
         yield files
 
 
-def _visible_gpus() -> list[Slot]:
+def nvidia_smi(*arguments: str) -> str | None:
+    """What it prints: nothing where it is not installed, and None if it fails."""
     if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader"]
+        return ""
     try:
-        listed = subprocess.run(query, capture_output=True, text=True, timeout=60, check=True).stdout
+        return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True, timeout=60, check=True).stdout
     except subprocess.SubprocessError:
-        return []
-    rows = [[cell.strip() for cell in line.split(",")] for line in listed.splitlines() if line.count(",") == 3]
-    cores = usable_cores()
-    share = len(cores) // len(rows) if len(rows) > 1 else 0
-    gpus = {
-        index: Slot("cuda", uuid, name, driver, tuple(cores[place * share : (place + 1) * share]))
-        for place, (index, uuid, name, driver) in enumerate(rows)
+        return None
+
+
+def _visible_gpus() -> list[Slot]:
+    """As CUDA reads the variable: numbers or the beginnings of UUIDs, up to the first that names no device."""
+    gpus = _all_gpus()
+    if (visible := os.environ.get(VISIBLE_GPUS)) is None:
+        return list(gpus)
+    chosen: list[Slot] = []
+    for word in map(str.strip, visible.split(",")):
+        named = [gpu for gpu, board in gpus.items() if word == board[0] or _begins(word, gpu.id, board[1])]
+        if not named:
+            break
+        chosen += named
+    return list(dict.fromkeys(chosen))
+
+
+def _begins(word: str, *uuids: str) -> bool:
+    return len(word) > len("GPU-") and any(uuid.startswith(word) for uuid in uuids)
+
+
+def _all_gpus() -> dict[Slot, tuple[str, str]]:
+    """Each GPU, or each of its MIG partitions, with its board's number and UUID."""
+    listed = nvidia_smi("--query-gpu=index,uuid,name,driver_version", "--format=csv,noheader") or ""
+    boards = [[cell.strip() for cell in line.split(",")] for line in listed.splitlines() if line.count(",") == 3]
+    below = dict(_BOARD.findall(nvidia_smi("-L") or "")) if boards else {}
+    devices = [
+        (Slot("cuda", own, f"{name} {partition}".strip(), driver), (index, uuid))
+        for index, uuid, name, driver in boards
+        for partition, own in _PARTITION.findall(below.get(uuid, "")) or [("", uuid)]
+    ]
+    cores = sorted(usable_cores(), key=_place_of_core)
+    share = len(cores) // len(devices) if len(devices) > 1 else 0
+    return {
+        replace(gpu, cores=tuple(cores[at * share : (at + 1) * share])): board
+        for at, (gpu, board) in enumerate(devices)
     }
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return list(gpus.values())
-    wanted = [word.strip() for word in visible.split(",") if word.strip()]
-    partitions = [Slot("cuda", word, "MIG") for word in wanted if word.startswith("MIG-")]
-    return partitions or [gpu for word in wanted for at, gpu in gpus.items() if word == at or gpu.id.startswith(word)]
+
+
+def _place_of_core(core: int) -> list[int]:
+    """Linux numbers a core's two threads far apart. In this order they go to the same GPU, socket by socket."""
+    files = (_CORES / f"cpu{core}" / "topology" / name for name in ("physical_package_id", "die_id", "core_id"))
+    return [int(file.read_text()) for file in files if file.exists()]

@@ -94,8 +94,14 @@ class Process:
 
     def ask(self, do: str, files: Sequence[int] = (), **arguments: Any) -> Message:
         """Send a message and wait for the reply. Raises Failure for any other outcome."""
+        self.tell(do, files, **arguments)
+        return self.reply()
+
+    def tell(self, do: str, files: Sequence[int] = (), **arguments: Any) -> None:
         with suppress(ConnectionError):
             self._channel.send({"do": do, **arguments}, files)
+
+    def reply(self) -> Message:
         self._selector.register(self._channel.socket, selectors.EVENT_READ)
         try:
             reply = self._channel.receive() if self._await() is self._channel.socket else None

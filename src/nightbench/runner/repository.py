@@ -33,17 +33,18 @@ class Repository:
         if self._is_local and not ((self.folder / ".git").exists() or (self.folder / "HEAD").exists()):
             raise InputError(f"{address} is not the top folder of a git repository. Give such a folder, or a git URL.")
 
-    def git(self, *arguments: str | Path, folder: Path | None = None) -> str:
+    def git(self, *arguments: str | Path, folder: Path | None = None, given: str = "") -> str:
+        return self.piped(*arguments, folder=folder, given=given.encode()).decode(errors="replace").strip()
+
+    def piped(self, *arguments: str | Path, folder: Path | None = None, given: bytes = b"") -> bytes:
         # A git hook's variables would point git at another repository.
         variables = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
         try:
             done = subprocess.run(
                 ["git", "-C", folder or self.folder, *arguments],
                 env=variables | {"GIT_TERMINAL_PROMPT": "0"},
-                stdin=subprocess.DEVNULL,
+                input=given,
                 capture_output=True,
-                encoding="utf-8",
-                errors="replace",
                 timeout=_GIT_SECONDS,
             )
         except FileNotFoundError:
@@ -51,8 +52,9 @@ class Repository:
         except subprocess.TimeoutExpired:
             raise GitError(f"git {arguments[0]} of {self.name} took over {_GIT_SECONDS} s.") from None
         if done.returncode:
-            raise GitError(redact(f"git {arguments[0]} of {self.name} failed: {done.stderr.strip()}"))
-        return done.stdout.strip()
+            said = done.stderr.decode(errors="replace").strip()
+            raise GitError(redact(f"git {arguments[0]} of {self.name} failed: {said}"))
+        return done.stdout
 
     def resolve(self, ref: str) -> Revision:
         """The commit that a branch, tag or commit names right now."""

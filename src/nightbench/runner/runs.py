@@ -22,7 +22,8 @@ from nightbench.store.shared import SharedStore
 
 # A repeat of an old run is kept off every real branch's history.
 REPRODUCTION = "(reproduction)"
-_KEPT_NIGHTS = 4  # a change is raised within three nights, so the last good one is among these
+# How many environments stay installed. A change is raised within three nights, so the last good one is among four.
+_KEPT = {"nightly": 4, "release": 4}
 
 
 @dataclass(frozen=True)
@@ -68,8 +69,13 @@ def begin_run(
     commit = branch = unreachable = None
     if ref and (not config.project or request.python or request.from_run):
         raise InputError("--ref needs a [project] in nightbench.toml, and goes with neither --python nor --from-run.")
-    if request.python:
-        request = replace(request, python=inspect_interpreter("", request.python).interpreter)
+    locks = []
+    if request.python and (here := {config.suites[job.suite].environment for job in request.jobs if not job.worker}):
+        found = inspect_interpreter("", request.python)
+        request = replace(request, python=found.interpreter)
+        locks = [replace(found, name=name) for name in sorted(here)]
+    elif request.python and "/" in request.python and not request.python.startswith("~"):
+        request = replace(request, python=str(Path(request.python).absolute()))  # only the workers need to have it
     if request.from_run:
         commit, branch = store.read_run(request.from_run).run.commit, REPRODUCTION
     elif (project := config.project) and (not request.python or Path(project.repo).is_absolute()):
@@ -81,7 +87,7 @@ def begin_run(
         except GitError as error:
             unreachable = Failure("failed", str(error))
     run = Run.begin(origin, profile=profile, label=label, commit=commit, branch=on_branch or branch)
-    store.add(run, Note("run", "", asdict(request) | {"nightbench": version("nightbench")}))
+    store.add(run, Note("run", "", asdict(request) | {"nightbench": version("nightbench")}), *map(_lock_note, locks))
     if unreachable:
         record_setup_failure(store, store.read_run(run.id), request.jobs, unreachable)
         store.seal(run.id)
@@ -95,15 +101,15 @@ def stored_lock(records: RunRecords, environment: str) -> Lock | None:
     return next((Lock.from_note(note.body) for note in records.notes if (note.kind, note.key) == ("lock", key)), None)
 
 
-def store_lock(store: Store, run: Run, lock: Lock) -> None:
-    store.add(run, Note("lock", f"{lock.name}@{lock.platform}", lock.to_note()))
+def _lock_note(lock: Lock) -> Note:
+    return Note("lock", f"{lock.name}@{lock.platform}", lock.to_note())
 
 
 def lock_for(config: Config, store: Store, records: RunRecords, environment: str) -> Lock:
     """The run's lock, which is resolved and stored by whoever needs it first."""
     lock = stored_lock(records, environment) or _new_lock(config, store, records, environment)
-    if records.run.origin == "nightly":
-        Environments(config).keep(lock, f"night {records.run.timestamp.toordinal() % _KEPT_NIGHTS}")
+    if newest := _KEPT.get(records.run.origin):
+        Environments(config).keep(lock, records.run.origin, newest)
     return lock
 
 
@@ -126,7 +132,7 @@ def _new_lock(config: Config, store: Store, records: RunRecords, environment: st
         first = store.claim(f"{run.id}/lock-{digest(environment, PLATFORM)}", json.dumps(lock.to_note()).encode())
         lock = Lock.from_note(json.loads(first))
     if not stored_lock(store.read_run(run.id), environment):
-        store_lock(store, run, lock)
+        store.add(run, _lock_note(lock))
     return lock
 
 

@@ -1,6 +1,8 @@
 """Folders that are built once, shared between processes, and deleted when they have been idle longest."""
 
+import os
 import shutil
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -9,6 +11,7 @@ from nightbench.paths import cache_folder, digest
 from nightbench.runner.locks import Busy, locked
 
 _READY = ".ready"
+_PIN_SECONDS = 366 * 86400  # or a renamed environment, or a store that is gone, would hold its space forever
 
 
 class Shelf:
@@ -35,12 +38,19 @@ class Shelf:
                 (folder / _READY).touch()
             yield folder
 
-    def pin(self, key: str, purpose: str) -> None:
-        """Keep this folder beyond the capacity, until another is pinned for the same purpose."""
-        (self._pins / digest(purpose)).write_text(key)
+    def pin(self, key: str, purpose: str, newest: int = 1) -> None:
+        """Keep this folder beyond the capacity, while it is among the `newest` that were pinned for the purpose."""
+        pins = self._pins / digest(purpose, newest)
+        with locked(self._locks / "pins"):
+            pins.mkdir(exist_ok=True)
+            (pins / key).touch()
+            os.utime(pins / key, ns=(time.time_ns(),) * 2)  # the file system's own clock is too coarse to give an order
+            for older in sorted(pins.iterdir(), key=lambda pin: pin.stat().st_mtime_ns)[:-newest]:
+                older.unlink()
 
     def prune(self, before_deleting: Callable[[Path], object] = lambda folder: None) -> None:
-        pinned = {pin.read_text() for pin in self._pins.iterdir()}
+        with locked(self._locks / "pins"):
+            pinned = {pin.name for pin in self._pins.glob("*/*") if time.time() - pin.stat().st_mtime < _PIN_SECONDS}
         folders = [path for path in self.root.iterdir() if path.name[0] != "." and path.name not in pinned]
         for folder in sorted(folders, key=_last_use, reverse=True)[self._capacity :]:
             with suppress(Busy), locked(self._locks / f"{folder.name}.use", patience=0):

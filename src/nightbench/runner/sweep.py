@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 from nightbench.config.loading import Config
@@ -20,6 +20,7 @@ from nightbench.runner.processes import Failure
 from nightbench.runner.progress import Progress
 from nightbench.runner.runs import Job, Request, lock_for, record_setup_failure, setup_result
 from nightbench.store import RunRecords, Store
+lazy from nightbench.runner.command import run_command
 
 _MOST_ATTEMPTS = 3  # at a case that keeps being disturbed
 
@@ -56,8 +57,6 @@ def measure_suite(
     try:
         lock = lock_for(config, store, records, suite.environment)
         if suite.command:
-            from nightbench.runner.command import run_command
-
             with Environments(config).built(lock) as environment:
                 run_command(config, store, records, job, environment, progress)
         else:
@@ -104,11 +103,15 @@ class _Sweep:
         self._queue.extend(self._claims.in_order(cases, past, 1 + len(others)))
 
         def help_out(slot: machine.Slot) -> None:
-            # A device that does not work leaves its share to the rest.
-            with Host(self._config, first.name, first.environment, slot) as host, suppress(Failure):
-                with machine.hold(slot):
-                    usable = host.listing == first.listing
-                if usable:
+            with Host(self._config, first.name, first.environment, slot) as host:
+                try:
+                    with machine.hold(slot):
+                        trouble = None if host.listing == first.listing else "it has other cases or another name"
+                except Failure as failure:
+                    trouble = failure.reason
+                if trouble:
+                    self._progress.say(f"{slot.id} leaves its share to the other devices: {trouble}")
+                else:
                     self._drain(host)
 
         with ThreadPoolExecutor(len(others) or 1) as pool:

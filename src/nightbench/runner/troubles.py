@@ -17,6 +17,7 @@ TroubleKind = Literal[
     "missed",  # no night began when one was due
     "empty",  # a run measured nothing
     "no_worker",
+    "worker_lost",  # it died at its work, whether or not others made up for it
     "setup",  # a suite's environment could not be built, or the suite could not be loaded
     "incomplete",  # planned cases have no outcome
     "broken",  # over a tenth of a suite's cases broke
@@ -40,7 +41,7 @@ class Trouble:
         return Note("trouble", self.id, body | {"resolved": resolved})
 
     @classmethod
-    def from_note(cls, key: str, body: dict[str, Any], at: datetime) -> "Trouble":
+    def from_note(cls, key: str, body: dict[str, Any], at: datetime) -> Trouble:
         return cls(key, body["kind"], body["message"], body["run_id"], body["job"], at)
 
 

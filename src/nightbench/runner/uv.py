@@ -25,7 +25,7 @@ def uv(doing: str, *arguments: str | Path, settings: dict[str, str] | None = Non
     environment |= variables.for_building() | (settings or {})
     secrets = [value for name, value in (settings or {}).items() if not name.startswith("UV_")]
     with machine.hold(machine.CPU) as locks, Process(_BUILD_SECONDS, secrets) as process:
-        # Run from the cache, so that no uv.toml or pyproject.toml of the user's working tree applies.
-        if process.spawn([find_uv_bin(), *arguments], environment, cache_folder(), locks=locks).wait():
+        # uv obeys the uv.toml or pyproject.toml of any folder above its own, and the cache may lie in a project.
+        if process.spawn([find_uv_bin(), *arguments], environment, Path("/"), locks=locks).wait():
             said = _PROGRESS.sub("", process.log()).strip()
             raise Failure("failed", f"{doing} failed: {' '.join(said.split())[-_LONGEST_REASON:]}", process.log())

@@ -50,16 +50,15 @@ def watch(store: SharedStore, configured: FleetConfig, moment: datetime) -> Trou
 
 def open_runs(store: Store) -> list[OpenRun]:
     with store.connect() as connection:
-        rows = connection.execute("""
-            WITH begun AS (
-                SELECT run_id, arg_max(key, written_at) FILTER (kind = 'flow') AS flow_run, max(written_at) AS noted
-                FROM notes GROUP BY run_id
-                HAVING arg_max(kind, written_at) FILTER (kind IN ('flow', 'end')) = 'flow'
-            )
-            SELECT run_id, flow_run, greatest(noted, max(measured_at))
-            FROM begun LEFT JOIN measurements USING (run_id) GROUP BY run_id, flow_run, noted ORDER BY run_id
+        begun = connection.execute("""
+            SELECT run_id, arg_max(key, written_at) FILTER (kind = 'flow'), max(written_at) FROM notes GROUP BY run_id
+            HAVING arg_max(kind, written_at) FILTER (kind IN ('flow', 'end')) = 'flow' ORDER BY run_id
         """).fetchall()
-    return [OpenRun(*row) for row in rows]
+        found = []
+        for run_id, flow_run, noted in begun:  # one by one, since a join would read the whole history
+            query = f"SELECT max(measured_at) FROM measurements WHERE run_id = {quoted(run_id)}"
+            found.append(OpenRun(run_id, flow_run, max(noted, connection.execute(query).fetchall()[0][0] or noted)))
+    return found
 
 
 def run_of_flow(store: Store, flow_run: str) -> str | None:
@@ -82,10 +81,11 @@ def _last_night(store: Store, fleet: FleetConfig, since: datetime | None, moment
     due, before = next(times), next(times)
     # A run belongs to the nearest time of the schedule, so last night's late start does not hide tonight's absence.
     start = due - (due - before) / 2
+    of_night = f"origin = 'nightly' AND timestamp >= {quoted(start.isoformat())}"
     with store.connect() as connection:
         nights = connection.execute(f"""
-            SELECT run_id, run_id IN (SELECT run_id FROM results WHERE status = 'ok' AND origin = 'nightly')
-            FROM runs WHERE origin = 'nightly' AND timestamp >= {quoted(start.isoformat())} ORDER BY timestamp
+            SELECT run_id, run_id IN (SELECT run_id FROM results WHERE status = 'ok' AND {of_night})
+            FROM runs WHERE {of_night} ORDER BY timestamp
         """).fetchall()
     if any(measured for _, measured in nights):
         return None

@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+lazy import fsspec
+
 from nightbench.errors import InputError, StoreError
 from nightbench.paths import cache_folder, digest
 from nightbench.redaction import redact, without_credentials
 
-_ATOMIC_UPLOADS = {"s3", "gs", "gcs", "abfs", "az"}
+_S3 = {"s3", "s3a"}
+_ATOMIC_UPLOADS = {*_S3, "gs", "gcs", "abfs", "az"}
+_FETCHED_AT_ONCE = 200  # what one failed download loses
 
 
 @contextmanager
@@ -34,15 +38,21 @@ class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def names(self, folder: str) -> list[str]:
+    def names(self, folder: str, start: str = "") -> list[str]:
+        """The files in a folder and below it, or those whose own names begin with `start`."""
+
         def fail(error: OSError) -> None:
             # A folder that cannot be read must not pass for an empty one.
             if not isinstance(error, FileNotFoundError):
                 raise error
 
-        start = len(str(self.root)) + 1
-        walked = os.walk(self.root / folder, onerror=fail)
-        return [f"{parent[start:]}/{name}" for parent, _, names in walked for name in names if name[0] != "."]
+        cut = len(str(self.root)) + 1
+        return [
+            f"{parent[cut:]}/{name}"
+            for parent, _, names in os.walk(self.root / folder, onerror=fail)
+            for name in names
+            if name[0] != "." and name.startswith(start)
+        ]
 
     def fetch(self, names: list[str]) -> list[Path]:
         """Where these files can be read on this machine."""
@@ -86,11 +96,10 @@ class Remote(Folder):
     """Files behind a URL. Each is downloaded once, into a local mirror."""
 
     def __init__(self, url: str) -> None:
-        import fsspec
-
         super().__init__(cache_folder("stores", digest(url), "mirror"))
         self._url = without_credentials(url)
-        self._uploads_atomically = url.partition("://")[0] in _ATOMIC_UPLOADS
+        protocol = url.partition("://")[0]
+        self._is_s3, self._uploads_atomically = protocol in _S3, protocol in _ATOMIC_UPLOADS
         # A remembered listing would deny a file that another machine has just written.
         options = {"use_listings_cache": False} if self._uploads_atomically else {}
         try:
@@ -108,27 +117,36 @@ class Remote(Folder):
         except Exception as error:  # each file system has errors of its own
             raise StoreError(f"The store {self._url} cannot be reached: {redact(str(error))}") from None
 
-    def names(self, folder: str) -> list[str]:
+    def names(self, folder: str, start: str = "") -> list[str]:
+        prefix = f"{folder}/{start}"
         with self._translating_errors():
             self._system.invalidate_cache()
-            found = [path[len(self._base) + 1 :] for path in self._system.find(f"{self._base}/{folder}")]
-        names = [name for name in found if "/." not in name]
-        super().remove(list(set(super().names(folder)).difference(names)))
+            if self._is_s3:  # which then sends only those, and is asked once, not thrice, for an empty folder
+                paths = self._system.find(self._base, prefix=prefix)
+            else:
+                paths = self._system.find(f"{self._base}/{folder}")
+        found = (path[len(self._base) + 1 :] for path in paths)
+        names = [name for name in found if name.startswith(prefix) and "/." not in name and not name.endswith("/")]
+        super().remove(list(set(super().names(folder, start)).difference(names)))
         return names
 
     def fetch(self, names: list[str]) -> list[Path]:
-        if absent := [name for name in names if not (self.root / name).exists()]:
-            drafts = self.root / f".{secrets.token_hex(8)}"
-            paths = [str(drafts / str(index)) for index in range(len(absent))]
-            try:
-                with self._translating_errors():
-                    self._system.get([f"{self._base}/{name}" for name in absent], paths)
-                for name, path in zip(absent, paths, strict=True):
-                    (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-                    Path(path).replace(self.root / name)
-            finally:
-                shutil.rmtree(drafts, ignore_errors=True)
+        absent = [name for name in names if not (self.root / name).exists()]
+        for first in range(0, len(absent), _FETCHED_AT_ONCE):
+            self._download(absent[first : first + _FETCHED_AT_ONCE])
         return super().fetch(names)
+
+    def _download(self, names: list[str]) -> None:
+        drafts = self.root / f".{secrets.token_hex(8)}"
+        paths = [str(drafts / str(index)) for index in range(len(names))]
+        try:
+            with self._translating_errors():
+                self._system.get([f"{self._base}/{name}" for name in names], paths)
+            for name, path in zip(names, paths, strict=True):
+                (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+                Path(path).replace(self.root / name)
+        finally:
+            shutil.rmtree(drafts, ignore_errors=True)
 
     @contextmanager
     def creating(self, name: str) -> Iterator[Path]:
@@ -151,8 +169,11 @@ class Remote(Folder):
                 self._system.makedirs(target.rpartition("/")[0], exist_ok=True)
             try:
                 self._system.pipe_file(target, content, mode="create")
-            except FileExistsError:
-                return bytes(self._system.cat_file(target))
+            except OSError:
+                # s3fs gives FileExistsError only for AWS's own wording of the refusal, which other servers lack.
+                with suppress(FileNotFoundError):
+                    return bytes(self._system.cat_file(target))
+                raise
         return content
 
     def exists(self, name: str) -> bool:
@@ -162,8 +183,12 @@ class Remote(Folder):
         return False
 
     def remove(self, names: list[str]) -> None:
-        if not names:
-            return
-        with suppress(FileNotFoundError), self._translating_errors():
-            self._system.rm([f"{self._base}/{name}" for name in names])
+        paths = [f"{self._base}/{name}" for name in names]
+        # s3fs passes over the files that a bulk deletion was denied, so one is deleted by itself.
+        for path in paths[:1]:
+            with suppress(FileNotFoundError), self._translating_errors():
+                self._system.rm_file(path)
+        if paths[1:]:
+            with suppress(FileNotFoundError), self._translating_errors():
+                self._system.rm(paths[1:])
         super().remove(names)

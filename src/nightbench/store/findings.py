@@ -6,13 +6,13 @@ decision  {action, by, at, reason, until}
 cause     the fields of Cause; those that it gives replace the earlier ones
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy import duckdb
 
 from nightbench.analysis.findings import (
     Cause,
@@ -29,9 +29,6 @@ from nightbench.errors import InputError
 from nightbench.records import Note
 from nightbench.redaction import redact
 from nightbench.store import Store
-
-if TYPE_CHECKING:
-    import duckdb
 
 _PARTS = {"packages": PackageChange, "culprits": Culprit, "operators": OperatorGrowth}
 
@@ -56,6 +53,11 @@ def read_findings(connection: duckdb.DuckDBPyConnection) -> list[Finding]:
         elif key in findings:
             findings[key] = _amended(findings[key], kind, json.loads(body))
     return sorted(findings.values(), key=lambda finding: (finding.raised_at, finding.id))
+
+
+def has_judged_runs(store: Store) -> bool:
+    with store.connect() as connection:
+        return bool(connection.execute("SELECT 1 FROM notes WHERE kind = 'judged' LIMIT 1").fetchall())
 
 
 def find(findings: Sequence[Finding], wanted: str) -> Finding:

@@ -1,20 +1,15 @@
 """Read-only queries, for `nightbench sql` and for Python."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 import duckdb
+lazy import pandas as pd
 
 from nightbench.config.discovery import default_store
 from nightbench.errors import InputError
 from nightbench.store import Store
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Location = str | os.PathLike[str] | None
 
@@ -27,7 +22,11 @@ def query(sql: str, parameters: Sequence[object] = (), *, store: Location = None
 
 def results(store: Location = None) -> pd.DataFrame:
     """The view `results`, oldest first: one row for each tracked case and metric."""
-    return query("FROM results ORDER BY timestamp, suite, benchmark, params, metric", store=store)
+    with Store(store or default_store()).connect() as connection:
+        # Through Arrow, its text never becomes Python objects.
+        rows = connection.sql("FROM results ORDER BY timestamp, suite, benchmark, params, metric").to_arrow_table()
+    frame: pd.DataFrame = rows.to_pandas()
+    return frame
 
 
 @contextmanager

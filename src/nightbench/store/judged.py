@@ -4,15 +4,14 @@ judged   key: the run. {rows, new, grown, recovered, refuted}: the first four te
 anchors  key: the branch. [{since, run, levels}]: `levels` maps a digest of each series to its anchor's value
 """
 
-from __future__ import annotations
-
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy import duckdb
 
 from nightbench.analysis.detection_cases import Plan
 from nightbench.analysis.detection_levels import is_release
@@ -21,11 +20,8 @@ from nightbench.analysis.findings import Anchor, Series
 from nightbench.analysis.judge import Evidence
 from nightbench.paths import digest
 from nightbench.records import Note, Run
-from nightbench.store.history import among, load_history, on_branch
-from nightbench.store.schema import quoted
-
-if TYPE_CHECKING:
-    import duckdb
+from nightbench.store.history import among, load_history, missing_cases, on_branch
+from nightbench.store.schema import quoted, texts
 
 _RECENT_RUNS = 64
 _RECENT_RELEASES = 8
@@ -39,15 +35,15 @@ def recent_evidence(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], 
     recent, older = past[-_RECENT_RUNS:], past[:-_RECENT_RUNS]
     suites = connection.execute(f"""
         SELECT suite FROM results WHERE {among([run])}
-        UNION SELECT body ->> 'suite' FROM notes WHERE kind = 'plan' AND run_id = {quoted(run.id)}
+        UNION SELECT suite FROM stored.plans WHERE run_id = {quoted(run.id)}
     """).fetchall()
-    of_suites = f"suite IN ({_texts([suite for (suite,) in suites])})"
+    of_suites = f"suite IN ({texts([suite for (suite,) in suites])})"
     history = load_history(connection, recent, of_suites)
     # A series that is left out of most runs, such as a weekly one, is followed further back.
     short = (history.statuses[:, -1] > 0) & (np.isfinite(history.values).sum(axis=1) < POINTS)
     if older and short.any():
         wanted = [history.series[row] for row in np.flatnonzero(short).tolist()]
-        where = " AND ".join(f"{name} IN ({_texts([getattr(one, name) for one in wanted])})" for name in Series._fields)
+        where = " AND ".join(f"{name} IN ({texts([getattr(one, name) for one in wanted])})" for name in Series._fields)
         history = history.preceded_by(load_history(connection, older, where))
     releases = load_history(connection, [one for one in so_far if is_release(one)][-_RECENT_RELEASES:], of_suites)
     return Evidence(history, releases, load_plans(connection, history.runs, [run]))
@@ -55,27 +51,23 @@ def recent_evidence(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], 
 
 def load_plans(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run], judged: Sequence[Run]) -> dict[str, Plan]:
     """The runs' whole suites and, for those that are to be judged, their missing cases and reasons."""
-    in_runs, in_judged = (f"run_id IN ({_texts([run.id for run in some])})" for some in (runs, judged))
+    in_runs = f"run_id IN ({texts(run.id for run in runs)})"
     suites = connection.execute(f"""
-        SELECT run_id, list(body ->> 'suite') FROM notes WHERE kind = 'plan' AND {in_runs} AND run_id NOT IN (
+        SELECT run_id, list(suite) FROM stored.plans WHERE {in_runs} AND run_id NOT IN (
             SELECT run_id FROM notes WHERE kind = 'run' AND {in_runs} AND (body ->> 'pattern') != ''
         ) GROUP BY run_id
     """).fetchall()
-    missing = connection.execute(f"""
-        SELECT run_id, list([suite, benchmark, params]) FROM (FROM plans WHERE {in_judged})
-        ANTI JOIN (FROM results WHERE {among(judged)}) USING (run_id, suite, worker, benchmark, params) GROUP BY run_id
-    """).fetchall()
+    absent: dict[str, set[tuple[str, str, str]]] = defaultdict(set)
+    for run_id, suite, _, benchmark, params in missing_cases(connection, judged):
+        absent[run_id].add((suite, benchmark, params))
     reasons: dict[str, dict[Series, str]] = defaultdict(dict)
     for run_id, reason, *case in connection.execute(f"""
         SELECT run_id, reason[:{_LONGEST_REASON}], suite, benchmark, params, hardware, '' FROM results
         WHERE {among(judged)} AND status != 'ok' AND reason IS NOT NULL
     """).fetchall():
         reasons[run_id][Series(*case)] = reason
-    whole, absent = dict(suites), dict(missing)
-    return {
-        run.id: Plan(frozenset(whole.get(run.id, ())), frozenset(map(tuple, absent.get(run.id, ()))), reasons[run.id])
-        for run in runs
-    }
+    whole = dict(suites)
+    return {run.id: Plan(frozenset(whole.get(run.id, ())), frozenset(absent[run.id]), reasons[run.id]) for run in runs}
 
 
 def load_anchors(
@@ -105,11 +97,7 @@ def anchors_note(branch: str | None, anchors: Mapping[Series, Anchor]) -> Note:
 def judged_notes(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> dict[str, Any]:
     """The newest `judged` note of each of these runs that has one."""
     notes = connection.execute(
-        f"SELECT key, body FROM notes WHERE kind = 'judged' AND key IN ({_texts([run.id for run in runs])})"
+        f"SELECT key, body FROM notes WHERE kind = 'judged' AND key IN ({texts([run.id for run in runs])})"
         " ORDER BY written_at"
     )
     return {key: json.loads(body) for key, body in notes.fetchall()}
-
-
-def _texts(values: Sequence[str]) -> str:
-    return ", ".join(map(quoted, dict.fromkeys(values))) or "NULL"

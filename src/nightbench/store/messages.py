@@ -7,18 +7,17 @@
 An item names one piece of news, such as `finding:ID`. A try with only its first note may or may not have arrived.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
-from nightbench.records import Note
+lazy import duckdb
 
-if TYPE_CHECKING:
-    import duckdb
+from nightbench.analysis.findings import Series
+from nightbench.records import BROKEN, SETUP, Note
+from nightbench.store.schema import quoted
 
 Place = tuple[str, str]  # a channel's id, and the message's `ts`
 
@@ -61,6 +60,26 @@ def sent_note(key: str, place: Place | None) -> Note:
 
 def failed_note(key: str) -> Note:
     return Note("slack", key, {"state": "failed"})
+
+
+class BrokenCase(NamedTuple):
+    run_id: str
+    at: datetime
+    branch: str | None
+    judged: bool  # whether its run's findings are stored
+    worker: str
+    series: Series
+
+
+def broken_cases(connection: duckdb.DuckDBPyConnection, run_ids: Sequence[str]) -> list[BrokenCase]:
+    rows = connection.execute(f"""
+        SELECT DISTINCT run_id, timestamp, branch, run_id IN (SELECT key FROM notes WHERE kind = 'judged'), worker,
+            suite, benchmark, params, hardware
+        FROM results
+        WHERE run_id IN ({", ".join(map(quoted, run_ids))}) AND status IN ({", ".join(map(quoted, BROKEN))})
+            AND benchmark != {quoted(SETUP)}
+    """).fetchall()
+    return [BrokenCase._make([*row[:5], Series._make([*row[5:], ""])]) for row in rows]
 
 
 def newest_night(connection: duckdb.DuckDBPyConnection) -> datetime | None:

@@ -1,13 +1,13 @@
 """The runs that go by one name, summed up as one side of the gate."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+lazy import duckdb
 
 from nightbench.analysis.findings import Series
 from nightbench.analysis.history import History
@@ -15,9 +15,6 @@ from nightbench.errors import InputError, suggest
 from nightbench.records import BROKEN, SETUP, Better, Case, DeviceKind, Metric, Result, Run, Status
 from nightbench.store.history import among, load_history, on_branch
 from nightbench.store.schema import quoted
-
-if TYPE_CHECKING:
-    import duckdb
 
 _NEAREST_RUNS = 60
 _NEAREST_FULL_RUNS = 20  # for the series that no nightly measures
@@ -109,6 +106,23 @@ def load_outcomes(
     # A repeat on some other machine does not make that machine required.
     wanted = (item for item in by_case.items() if not is_baseline or item[1][0].run_id not in side.repeats)
     return {case: _outcome(case.case, case.hardware, rows, commits, is_baseline) for case, rows in wanted}, setups
+
+
+def load_gaps(connection: duckdb.DuckDBPyConnection, side: NamedRuns, outcomes: Collection[Series]) -> dict[str, str]:
+    """The suites of which the side lacks something that it meant to measure, each with what that is."""
+    ids = ", ".join(quoted(run.id) for run in side.runs)
+    planned = set(
+        connection.execute(f"""
+            SELECT suite, benchmark, params FROM plans WHERE run_id IN ({ids})
+            EXCEPT SELECT suite, benchmark, params FROM results
+            WHERE {among(side.runs)} AND benchmark = {quoted(SETUP)} AND status = 'skipped'
+        """).fetchall()
+    )
+    cases = {key for key in planned if key[1] != SETUP}
+    lacking = Counter(suite for suite, _, _ in cases - {case[:3] for case in outcomes})
+    unlisted = {suite for suite, _, _ in planned} - {suite for suite, _, _ in cases}
+    gaps = {suite: f"has no outcome for {count:,} of its planned cases" for suite, count in lacking.items()}
+    return gaps | dict.fromkeys(unlisted, "could not run it")
 
 
 def load_noise_history(

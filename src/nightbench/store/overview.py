@@ -1,24 +1,19 @@
 """What the dashboard reads from the store, beside findings and series."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
+lazy import duckdb
 
 from nightbench.analysis.findings import Series
 from nightbench.analysis.history import Floats, Indices
 from nightbench.records import SETUP, Run
 from nightbench.store.history import among
-from nightbench.store.schema import quoted
-
-if TYPE_CHECKING:
-    import duckdb
+from nightbench.store.index import samples_of
+from nightbench.store.schema import listed, quoted
 
 MOST_SAMPLES = 200  # of one result
 _LONGEST_REASON = 300
@@ -52,6 +47,14 @@ def run_sizes(connection: duckdb.DuckDBPyConnection) -> dict[str, int]:
     return dict(connection.execute("SELECT run_id, count(*) FROM results GROUP BY run_id").fetchall())
 
 
+def run_files(connection: duckdb.DuckDBPyConnection) -> dict[str, list[str]]:
+    """The files that hold each run. While they stay the same, so do its records."""
+    query = (
+        "SELECT run_id, list_sort(list(file)) FROM stored.files WHERE run_id IN (SELECT run_id FROM runs) GROUP BY 1"
+    )
+    return dict(connection.execute(query).fetchall())
+
+
 def settings(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> list[Setting]:
     """Oldest first."""
     rows = connection.execute(f"""
@@ -68,30 +71,14 @@ def settings(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> list
     return [Setting._make((*row[:-1], json.loads(row[-1]))) for row in rows]
 
 
-def missing_cases(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> Iterator[tuple[str, ...]]:
-    """Run, suite, worker, benchmark and parameters of the cases that were planned and have no outcome."""
-    # Unpacking a plan takes far longer than counting it, and most runs are whole.
-    short = connection.execute(f"""
-        SELECT DISTINCT run_id FROM (
-            SELECT run_id, body ->> 'suite' AS suite, body ->> 'worker' AS worker,
-                json_array_length(body, 'cases') AS planned
-            FROM notes WHERE kind = 'plan' AND run_id IN ({", ".join(quoted(run.id) for run in runs) or "NULL"})
-        ) LEFT JOIN (
-            SELECT run_id, suite, worker, count(DISTINCT hash(benchmark, params)) AS done
-            FROM results WHERE {among(runs)} AND benchmark != {quoted(SETUP)} GROUP BY ALL
-        ) USING (run_id, suite, worker) WHERE planned > coalesce(done, 0)
-    """).fetchall()
-    for run in (run for run in runs if (run.id,) in short):
-        yield from connection.execute(f"""
-            SELECT run_id, suite, worker, benchmark, params FROM (FROM plans WHERE run_id = {quoted(run.id)})
-            ANTI JOIN (FROM results WHERE {among([run])}) USING (run_id, suite, worker, benchmark, params)
-        """).fetchall()
-
-
 def list_series(connection: duckdb.DuckDBPyConnection, series: Sequence[Series], cases: NDArray[np.intp]) -> None:
     """Give the series and their cases the numbers by which the queries below name them."""
-    columns = {name: pa.array([getattr(one, name) for one in series], pa.string()) for name in Series._fields}
-    connection.register("listed", pa.table(columns | {"number": np.arange(len(series)), "case_number": cases}))
+    # As text, since Arrow and DuckDB import pandas to look at Python's values, which takes longer than a small build.
+    columns = (f"unnest({listed(getattr(one, name) for one in series)}) AS {name}" for name in Series._fields)
+    connection.execute(f"""
+        CREATE OR REPLACE TEMP TABLE listed AS SELECT {", ".join(columns)}, unnest(range({len(series)})) AS number,
+            unnest({quoted(str(cases.tolist()))}::INT[]) AS case_number
+    """)
 
 
 def reasons(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> dict[str, list[tuple[str, list[int]]]]:
@@ -119,18 +106,14 @@ def _texts(
 
 def samples(connection: duckdb.DuckDBPyConnection, runs: Sequence[Run]) -> Samples:
     """Of each result's last attempt. The connection must have the view `samples`."""
-    ids = f"[{', '.join(quoted(run.id) for run in runs)}]::VARCHAR[]"
-    table = connection.sql(f"""
-        SELECT run, number, attempt, len(samples) AS taken, samples AS kept
-        FROM samples JOIN listed USING ({_CASE}, metric)
+    ids = listed(run.id for run in runs)
+    found = connection.execute(f"""
+        CREATE OR REPLACE TEMP TABLE sampled AS
+        SELECT run, number, arg_max(len(samples), attempt) AS taken, arg_max(samples[:{MOST_SAMPLES}], attempt) AS kept
+        FROM {samples_of(connection, (run.id for run in runs))} JOIN listed USING ({_CASE}, metric)
         JOIN (SELECT unnest({ids}) AS run_id, unnest(range({len(runs)})) AS run) USING (run_id)
-        WHERE {among(runs)} AND purpose = 'tracking' AND len(samples) > 0
-    """).to_arrow_table()
-    columns, rows, attempts, taken = (table[name].to_numpy() for name in ("run", "number", "attempt", "taken"))
-    order = np.lexsort((attempts, rows, columns))
-    order = order[(np.diff(columns[order], append=-1) != 0) | (np.diff(rows[order], append=-1) != 0)]
-    kept = table["kept"].take(order)
-    if taken.max(initial=0) > MOST_SAMPLES:
-        kept = pc.list_slice(kept, 0, MOST_SAMPLES)
-    values = pc.list_flatten(kept).to_numpy()
-    return Samples(columns[order], rows[order], taken[order], np.minimum(taken[order], MOST_SAMPLES), values)
+        WHERE purpose = 'tracking' AND len(samples) > 0 GROUP BY run, number ORDER BY run, number;
+        SELECT run, number, taken, len(kept) FROM sampled
+    """).fetchnumpy()
+    found |= connection.execute("SELECT unnest(kept) AS value FROM sampled").fetchnumpy()
+    return Samples._make(map(np.asarray, found.values()))

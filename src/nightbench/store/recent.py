@@ -20,16 +20,29 @@ def durations(store: Store, suite: str) -> dict[Case, float]:
 
 def previous_values(store: Store, run: Run) -> dict[tuple[tuple[str, str, str], str, str], float]:
     """The last value before the run of each of its series, by the case's key, hardware and metric."""
+    began, branch = quoted(run.timestamp.isoformat()), quoted(run.branch or "")
     with store.connect() as connection:
         rows = connection.execute(f"""
-            SELECT suite, benchmark, params, hardware, metric, arg_max(value, timestamp)
-            FROM results
-            SEMI JOIN (FROM results WHERE run_id = {quoted(run.id)}) USING (suite, benchmark, params, hardware, metric)
-            WHERE timestamp < {quoted(run.timestamp.isoformat())} AND value IS NOT NULL AND {_RECENT}
-                AND coalesce(branch, {quoted(run.branch or "")}) = {quoted(run.branch or "")}
-            GROUP BY ALL
+            SELECT suite, benchmark, params, hardware, metric, previous
+            FROM (FROM stored.results WHERE timestamp = {began} AND run_id = {quoted(run.id)})
+            JOIN (
+                SELECT series, arg_max(value, timestamp) AS previous FROM stored.results
+                WHERE timestamp < {began} AND value IS NOT NULL AND {_RECENT} AND coalesce(branch, {branch}) = {branch}
+                GROUP BY series
+            ) USING (series)
         """).fetchall()
     return {((suite, name, params), hardware, metric): value for suite, name, params, hardware, metric, value in rows}
+
+
+def previously_measured(store: Store, run: Run) -> set[tuple[str, str]]:
+    """The suites and kinds of worker that measured something in their last such run."""
+    with store.connect() as connection:
+        rows = connection.execute(f"""
+            SELECT suite, worker FROM results
+            WHERE origin = {quoted(run.origin)} AND timestamp < {quoted(run.timestamp.isoformat())} AND {_RECENT}
+            GROUP BY ALL HAVING max(timestamp) FILTER (status = 'ok') = max(timestamp)
+        """).fetchall()
+    return set(rows)
 
 
 def previous_accelerators(store: Store, run: Run) -> dict[tuple[str, str], str]:

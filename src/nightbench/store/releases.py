@@ -1,20 +1,15 @@
 """Releases' verdicts, a note each. Its kind is `verdict`, its key the run's id, and its body the fields of Verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter
+lazy import duckdb
 
 from nightbench.analysis.gate_verdict import Verdict
 from nightbench.errors import InputError
 from nightbench.records import Note
 from nightbench.store import Store
-
-if TYPE_CHECKING:
-    import duckdb
 
 MOST_STORED = 200  # entries of each list; the measurements behind the rest stay in the store
 

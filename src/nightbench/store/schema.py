@@ -1,9 +1,11 @@
 """The columns of a record file, and the way between them and the plain records."""
 
+import glob
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from nightbench.records import LATENCY, Case, Metric, Note, Result, Run, encode_params
@@ -60,6 +62,8 @@ COLUMNS = {
     **NOTE_COLUMNS,
 }
 
+SERIES_HASH = "hash(suite, benchmark, params, hardware, metric)"
+
 Row = dict[str, Any]
 
 
@@ -88,6 +92,21 @@ def new_part() -> int:
 def quoted(text: str) -> str:
     """A SQL string literal, for the places that take no bound parameter."""
     return "'" + text.replace("'", "''") + "'"
+
+
+def texts(values: Iterable[str]) -> str:
+    """What goes between the brackets of an IN."""
+    return ", ".join(map(quoted, dict.fromkeys(values))) or "NULL"
+
+
+def exact_pattern(path: Path) -> str:
+    """DuckDB takes a file's name for a pattern. This one matches that file alone."""
+    return glob.escape(str(path.absolute()))
+
+
+def listed(values: Iterable[str]) -> str:
+    """A SQL list of strings. It is one literal, which DuckDB parses many times faster than a literal for each."""
+    return f"from_json({quoted(json.dumps(list(values)))}, '[\"VARCHAR\"]')"
 
 
 def to_rows(part: int, run: Run | None, records: Iterable[Result | Note]) -> Iterator[Row]:

@@ -3,24 +3,20 @@
 claims/RUN/...  small files that only their first writer can create. They are deleted when the run ends.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from nightbench.errors import StoreError
 from nightbench.records import Note, Result, Run
 from nightbench.store import Store
 from nightbench.store.schema import new_part
 
-T = TypeVar("T")
 _LONGEST_PAUSE = 5
 
 
-def patiently(action: Callable[[], T], seconds: float, passing: type[Exception]) -> T:
+def patiently[T](action: Callable[[], T], seconds: float, passing: type[Exception]) -> T:
     """Repeat one request for as long as it fails with a passing error, or until the seconds are up."""
     deadline, pause = time.monotonic() + seconds, 0.0
     while True:
@@ -70,10 +66,10 @@ class SharedStore(Store):
         for folder in sorted(folders - {"claims"}, reverse=True):
             self._folder.tidy(folder)
 
-    def _despite_sealing(self, action: Callable[[], T], verb: str = "read") -> T:
+    def _despite_sealing[T](self, action: Callable[[], T], verb: str = "read") -> T:
         return self._patiently(verb, partial(super()._despite_sealing, action, verb))
 
-    def _patiently(self, verb: str, action: Callable[[], T]) -> T:
+    def _patiently[T](self, verb: str, action: Callable[[], T]) -> T:
         def explained() -> T:
             with self._explaining(verb):
                 return action()

@@ -32,10 +32,16 @@ class Received:
         return self.payload.get("thread_ts")
 
     @property
+    def paragraphs(self):
+        return [
+            "".join(part["text"] for part in _objects(block) if isinstance(part.get("text"), str))
+            for block in self.payload.get("blocks", [])
+        ]
+
+    @property
     def text(self):
         """What a reader sees."""
-        parts = [part["text"] for part in _objects(self.payload.get("blocks", [])) if isinstance(part.get("text"), str)]
-        return "".join(parts) or self.payload["text"]
+        return "".join(self.paragraphs) or self.payload["text"]
 
     @property
     def links(self):
