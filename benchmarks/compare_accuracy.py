@@ -1,6 +1,6 @@
 """How often `nightbench compare` is wrong, on real torch work.
 
-python benchmarks/compare_accuracy.py measure FOLDER [--busy] [--invocations 10]
+python benchmarks/compare_accuracy.py measure FOLDER [--busy] [--invocations 10] [OPTIONS OF COMPARE]
 python benchmarks/compare_accuracy.py report FOLDER...
 
 An invocation compares two commits on 20 cases. Ten are the same on both sides, and ten do 21 rounds of their work
@@ -62,7 +62,7 @@ while True:
 TRIALS, CASES = 4000, 50
 
 
-def measure(folder, busy, invocations):
+def measure(folder, busy, invocations, options):
     write(folder / "suite.py", SUITE)
     write(folder / "nightbench.toml", CONFIG)
     a, b = (commit(folder / "repo", {"lib.py": f"ROUNDS = {rounds}"}) for rounds in (20, 21))
@@ -70,7 +70,7 @@ def measure(folder, busy, invocations):
         if busy:
             stack.callback(subprocess.Popen([sys.executable, "-c", NEIGHBOUR]).kill)
         for _ in range(invocations):
-            print(json.dumps(nightbench_json(folder, "compare", a, b)["cases"]), file=verdicts, flush=True)
+            print(json.dumps(nightbench_json(folder, "compare", a, b, *options)["cases"]), file=verdicts, flush=True)
 
 
 def report(folders):
@@ -113,8 +113,8 @@ if __name__ == "__main__":
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--busy", action="store_true", help="with a neighbour that takes a core in bursts")
     parser.add_argument("--invocations", type=int, default=10)
-    arguments = parser.parse_args()
+    arguments, options = parser.parse_known_args()
     if arguments.action == "measure":
-        measure(arguments.folders[0], arguments.busy, arguments.invocations)
+        measure(arguments.folders[0], arguments.busy, arguments.invocations, options)
     else:
         report(arguments.folders)

@@ -1,4 +1,4 @@
-"""Gates each run of a real history against the one before, and times the command on a large store.
+"""Gates each run of a real history against the one before.
 
 The history is a CSV with the columns timestamp, benchmark and value. Its runs are of different commits, so a `fail`
 may be a real change: the output names the series. A slowdown of 20% is then planted in steady series, one at a time.
@@ -9,10 +9,7 @@ import csv
 import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -70,39 +67,16 @@ def replay(config: Config, folder: Path, history: Path, planted: int) -> None:
     print(f"A planted 20% failed in {caught} of {len(chosen)} series, out of {len(steady)} steady ones.")
 
 
-def time_command(folder: Path, series: int, runs: int) -> None:
-    store = Store(folder / f"speed{series}")
-    with store.connect() as connection:
-        query = f"""
-            SELECT 'r' || run AS run_id, TIMESTAMPTZ '2020-01-01' + INTERVAL (run) DAY AS timestamp, 'import' AS origin,
-                'suite' || one % 10 AS suite, 'kernel' || one AS benchmark, 'gpu' AS hardware, 'latency' AS metric,
-                's' AS unit, 'lower' AS better, 1 + hash(run, one) % 1000 / 1e5 AS value
-            FROM range({runs}) AS runs(run), range({series}) AS all_series(one) ORDER BY run, one
-        """
-        store.add_query(connection, query)
-    command = [sys.executable, "-m", "nightbench", "gate", f"r{runs - 1}", "--baseline", f"r{runs - 2}"]
-    seconds = []
-    for _ in range(4):  # the first builds the index
-        started = time.perf_counter()
-        subprocess.run(command, env=os.environ | {"NIGHTBENCH_STORE": store.location}, check=True, capture_output=True)
-        seconds.append(time.perf_counter() - started)
-    print(f"{series:,} series over {runs:,} runs: {statistics.median(seconds[1:]):.2f} s")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("history", type=Path, nargs="?", help="without one, the command is timed")
+    parser.add_argument("history", type=Path)
     parser.add_argument("--planted", type=int, default=20)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "nightbench.toml").touch()
         os.environ |= {"NIGHTBENCH_CACHE": f"{name}/cache", "NIGHTBENCH_CONFIG": f"{name}/nightbench.toml"}
-        if arguments.history:
-            replay(load_config(), folder, arguments.history, arguments.planted)
-        else:
-            for series, runs in ((20, 30), (10_000, 100), (10_000, 1000)):
-                time_command(folder, series, runs)
+        replay(load_config(), folder, arguments.history, arguments.planted)
 
 
 if __name__ == "__main__":
