@@ -6,11 +6,11 @@ import typer
 
 from nightbench.cli.options import JUDGE, FormatOption
 from nightbench.errors import InputError
+from nightbench.report.tables import print_rows
+from nightbench.report.text import counted
 lazy from nightbench.config.loading import load_config
 lazy from nightbench.experiments.backtest import file_evidence, replay, store_evidence
 lazy from nightbench.report.findings import change_data, standing, summary
-lazy from nightbench.report.tables import print_rows
-lazy from nightbench.report.text import counted
 lazy from nightbench.store import Store
 
 commands = typer.Typer()

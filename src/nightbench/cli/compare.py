@@ -3,10 +3,9 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.options import MEASURE, FormatOption, PatternOption, ProfileOption, SuitesOption, duration
-from nightbench.errors import NightbenchError
+from nightbench.errors import InputError, NightbenchError
 from nightbench.records import DeviceKind
 lazy from nightbench.config.loading import Config, load_with_suites
-lazy from nightbench.errors import InputError
 lazy from nightbench.experiments.sides import name_sides
 lazy from nightbench.experiments.versus import begin_experiment, bisect_suites, compare_suites
 lazy from nightbench.report.bisection import show_cause

@@ -5,10 +5,10 @@ import typer
 
 from nightbench.cli.options import DATA, SuitesOption
 from nightbench.errors import InputError
+from nightbench.report.text import counted
 lazy from nightbench.config.discovery import default_store
 lazy from nightbench.formats import exporting
 lazy from nightbench.report.output import writing
-lazy from nightbench.report.text import counted
 lazy from nightbench.store import Store
 
 commands = typer.Typer()

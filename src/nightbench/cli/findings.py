@@ -9,10 +9,10 @@ import typer
 from nightbench.cli.options import JUDGE, FormatOption, PatternOption
 from nightbench.errors import InputError
 from nightbench.records import now
+from nightbench.report.text import printable
 lazy from nightbench.analysis.findings import Action, Decision, Finding
 lazy from nightbench.config.discovery import default_store
 lazy from nightbench.report.findings import print_finding, print_findings, standing, title
-lazy from nightbench.report.text import printable
 lazy from nightbench.store import Store
 lazy from nightbench.store.findings import find, has_judged_runs, load_findings, record_decision
 

@@ -10,15 +10,15 @@ lazy import anyio
 from nightbench.cli.options import FLEET, FormatOption
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.errors import InputError, NightbenchError
+from nightbench.records import now
+from nightbench.report.tables import print_rows
 lazy from nightbench.config.discovery import find_file, locate
 lazy from nightbench.config.fleet import CONTROL, DEFAULT_NAME, DEVICE_OF_TAG, kind_of, tags_of
 lazy from nightbench.config.loading import load_config
 lazy from nightbench.deployments import definitions
 lazy from nightbench.deployments.serving import fleet_server, running_server
 lazy from nightbench.deployments.worker import serve
-lazy from nightbench.records import now
 lazy from nightbench.report.notifying import send_pending
-lazy from nightbench.report.tables import print_rows
 lazy from nightbench.runner import machine
 lazy from nightbench.runner.carrying import check_carriable
 lazy from nightbench.runner.watching import watch

@@ -7,6 +7,7 @@ import typer
 from nightbench.cli.options import JUDGE, MEASURE, FormatOption, ResumeOption
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.errors import InputError, NightbenchError
+from nightbench.report.tables import Format
 lazy from nightbench.analysis.gate_verdict import EXIT_CODES, Verdict
 lazy from nightbench.config.loading import load_config
 lazy from nightbench.experiments.gating import gate_runs
@@ -18,7 +19,6 @@ lazy from nightbench.flows.server import prefect_server
 lazy from nightbench.report.gate import show
 lazy from nightbench.report.gate_files import report_paths, write_reports
 lazy from nightbench.report.progress import PrintedProgress
-lazy from nightbench.report.tables import Format
 lazy from nightbench.runner.runs import run_to_resume
 lazy from nightbench.store import Store
 

@@ -1,19 +1,19 @@
+import json
 import sys
 from contextlib import suppress
+from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Annotated
-lazy import json
-lazy from dataclasses import astuple, fields
 
 import typer
 lazy import jinja2
 
 from nightbench.cli.options import SET_UP, FormatOption, PythonOption
 from nightbench.errors import InputError, NightbenchError
+from nightbench.report.tables import print_rows
 lazy from nightbench.config.discovery import FILE_NAME
 lazy from nightbench.config.loading import built_in, load_config
 lazy from nightbench.report.progress import PrintedProgress
-lazy from nightbench.report.tables import print_rows
 lazy from nightbench.runner.doctor import examine
 lazy from nightbench.runner.repository import Repository
 lazy from nightbench.runner.selftest import Row, prove

@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 import typer
 
 from nightbench.cli.options import DATA, FormatOption, LabelOption
+from nightbench.errors import InputError
+from nightbench.report.tables import print_json, print_rows
+from nightbench.report.text import counted, printable
 lazy from nightbench.config.discovery import default_store
-lazy from nightbench.errors import InputError
 lazy from nightbench.formats.importing import Imported, import_files
 lazy from nightbench.formats.rows import Supplied
 lazy from nightbench.formats.supplying import supply
-lazy from nightbench.report.tables import print_json, print_rows
-lazy from nightbench.report.text import counted, printable
 lazy from nightbench.store import Store
 
 commands = typer.Typer()

@@ -18,9 +18,9 @@ from nightbench.cli.options import (
 from nightbench.cli.prefect_settings import prepare_prefect
 from nightbench.cli.run import conclude
 from nightbench.errors import IncompleteRun, NightbenchError
+from nightbench.report.tables import Format
 lazy from nightbench.config.loading import Config, load_config
 lazy from nightbench.flows.server import prefect_server
-lazy from nightbench.report.tables import Format
 lazy from nightbench.runner.runs import run_to_resume
 lazy from nightbench.store import Store
 

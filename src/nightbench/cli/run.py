@@ -17,12 +17,12 @@ from nightbench.cli.options import (
     duration,
 )
 from nightbench.errors import IncompleteRun, InputError, NightbenchError
+from nightbench.records import Case, Run
+from nightbench.report.tables import Format, print_rows
 lazy from nightbench.config.loading import load_with_suites
-lazy from nightbench.records import Case, Run
 lazy from nightbench.report.news import news_markdown, news_text
 lazy from nightbench.report.progress import PrintedProgress
 lazy from nightbench.report.summary import Summary
-lazy from nightbench.report.tables import Format, print_rows
 lazy from nightbench.runner.processes import Failure
 lazy from nightbench.runner.runs import Job, Request, begin_run, current_lock, run_to_resume
 lazy from nightbench.runner.sweep import measure_suite, open_host

@@ -5,6 +5,7 @@ import typer
 
 from nightbench.cli.options import JUDGE
 from nightbench.errors import NightbenchError
+from nightbench.report.tables import print_json
 from nightbench.report.text import counted, printable
 lazy from nightbench.config.loading import load_config
 lazy from nightbench.report.notifying import deliver
@@ -12,7 +13,6 @@ lazy from nightbench.report.slack_client import Slack
 lazy from nightbench.report.slack_messages import Composer
 lazy from nightbench.report.slack_news import Item, News, gather
 lazy from nightbench.report.slack_trial import try_channels
-lazy from nightbench.report.tables import print_json
 lazy from nightbench.store import Store
 lazy from nightbench.store.findings import find, load_findings
 lazy from nightbench.store.messages import Ledger

@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from nightbench.cli.options import DATA, FormatOption
+from nightbench.report.tables import print_rows
 lazy from nightbench.config.discovery import default_store
-lazy from nightbench.report.tables import print_rows
 lazy from nightbench.store import Store
 lazy from nightbench.store.frames import selecting
 
