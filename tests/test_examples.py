@@ -19,7 +19,8 @@ def test_the_tutorial_ends_in_a_finding_with_its_commit(monkeypatch, tmp_path):
     config = Path("clone/examples/tinyformer/nightbench.toml")
     # The built-in environment has been built for other tests. Those share the cores too, and each case that they
     # slow by a little would take minutes to clear.
-    config.write_text(config.read_text().replace("[environments.main]", "") + '[detect]\nmin_change = "50%"\n')
+    margins = '[detect]\nmin_change = "50%"\n[compare]\nsame_within = "50%"\n'
+    config.write_text(config.read_text().replace("[environments.main]", "") + margins)
     monkeypatch.setenv("NIGHTBENCH_CACHE", str(USER_CACHE))  # it holds torch
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
     for who in ("AUTHOR", "COMMITTER"):

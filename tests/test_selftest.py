@@ -95,9 +95,12 @@ def test_wrong_times_and_memory_on_the_cpu_are_caught(sabotage, monkeypatch):
     sabotage("resident.py", 'status["VmHWM"] - status["RssFile"]', 'status["RssAnon"]')
     expected = {
         "time: known duration": "30 ms for 20 ms",
-        "time: ten times the work": "× the wall clock",
         "memory: known allocation": "raise the peak by 0 MiB",
     }
+    assert_all_caught(prove(monkeypatch, sys.executable, "cpu", *expected), expected)
+
+    sabotage("devices.py", "* 3, 0.03)", "* 3, 0.003)")  # a busy machine's ten units can really take 30 ms
+    expected = {"time: ten times the work": "× the wall clock"}
     assert_all_caught(prove(monkeypatch, sys.executable, "cpu", *expected), expected)
 
 
